@@ -1,0 +1,1 @@
+"""Tells a kernel's rounding from its bugs, with no tolerance given."""

@@ -1,0 +1,1 @@
+"""Dtypes and the encodings that tensors travel in."""
