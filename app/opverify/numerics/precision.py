@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from opverify.errors import StrictModel
-from opverify.tensors.dtypes import Array, DType, dtype_name
+from opverify.tensors.dtypes import FLOATS, Array, DType, dtype_name
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class Format:
         """Rounds float64 values to this format's grid. Nothing overflows."""
         spacing = np.minimum(self.spacing(values), 2.0**1023)
         return np.asarray(direction(values / spacing) * spacing)
+
+    def running_sums(self, terms: Array) -> Array:
+        """Adds up the last axis term by term, in this format."""
+        dtype = FLOATS.get(self.name, FLOATS["float16"])  # tf32 has float16's digits
+        return np.add.accumulate(terms.astype(dtype, copy=False), axis=-1, dtype=dtype)
 
 
 FORMATS = {
@@ -99,6 +104,11 @@ class Rounding:
     accumulate: Format
     operands: Format | None = None
     flush_subnormals: bool | None = None
+
+    @property
+    def saves_narrower(self) -> bool:
+        """Whether tensors saved in the storage format lose digits that the kernel computed."""
+        return self.storage.digits < self.compute.digits
 
     def flushes(self, format: Format) -> bool:
         return format.min_exponent <= -126 if self.flush_subnormals is None else self.flush_subnormals

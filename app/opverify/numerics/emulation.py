@@ -1,0 +1,129 @@
+"""Seeded stand-ins for right kernels, which really round every step.
+
+They show what independent variances miss: an error shared by a whole row, a sum that drifts, a loop that amplifies.
+A few runs round to the format's own grid, as an eager kernel does. The others stretch the grid at random at each
+step, as another formula would, so that equal values still err alike.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opverify.numerics.envelope import FUNCTION_ERROR
+from opverify.numerics.functions import Axes
+from opverify.numerics.plain import ARITHMETIC, FUNCTIONS, Plain, as_rows, past_runs
+from opverify.numerics.precision import FORMATS, Format, Rounding
+from opverify.tensors.dtypes import Array
+
+DRIFT_SAMPLES = 16
+"""The elements of a matrix product that are summed term by term, to see whether its sums drift."""
+
+
+class Emulation(Plain):
+    def __init__(self, rounding: Rounding, runs: range) -> None:
+        super().__init__()
+        self.rounding = rounding
+        self._random = np.random.default_rng(runs.start)
+        self._stretched = np.array([run % 4 != 0 for run in runs])
+
+    def load(self, array: Array) -> Array:
+        given = FORMATS.get(array.dtype.name)
+        wider = given is not None and given.digits > self.rounding.compute.digits
+        return self.constant(array) if wider else super().load(array)
+
+    def constant(self, array: Array) -> Array:
+        value = super().constant(array)
+        if value.dtype.kind != "f":
+            return value
+        exact = self.rounding.compute.round(value) == value
+        return value if exact.all() else np.where(exact, value, self._round(value))
+
+    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
+        if primitive == "softmax":
+            weights = self.apply("exp", self.apply("sub", args[0], self._peak(args[0], **params)))
+            return self.apply("div", weights, self.apply("sum", weights, **params))
+        if primitive == "matmul" and (operands := self.rounding.operands):
+            args = tuple(self._cut(operand, operands) for operand in args)
+        y = super().apply(primitive, *args, **params)
+        if y.dtype.kind != "f" or not y.size:
+            return y
+        match primitive:
+            case "sum" | "cumsum":
+                return self._round(y + self._summation_error(args[0], y, **params))
+            case "matmul":
+                return self._round(y + self._product_error(y, *args, **params))
+            case "div":
+                reciprocal = 1 / args[1]
+                return self._round(np.where(self._per_run(y), args[0] * self.constant(reciprocal), y))
+            case "stored" if self.rounding.saves_narrower:
+                return np.where(self.rounding.storage.round(y) == y, y, self._round(y, self.rounding.storage))
+            case "allow":
+                format = self.rounding.accumulate if params["in_accumulator"] else self.rounding.compute
+                return y + self._per_run(y) * _finite(args[1]) * self._normal(args[1]) * format.roundoff / 2
+            case _ if primitive in FUNCTIONS or primitive == "pow":
+                return self._round(
+                    y * (1 + FUNCTION_ERROR * self.rounding.accumulate.roundoff * self._normal(y))
+                )
+        return self._round(y) if primitive in ARITHMETIC else y
+
+    def _peak(self, x: Array, axes: Axes) -> Array:
+        return np.asarray(x.max(past_runs(axes), keepdims=True, initial=-np.inf))
+
+    def _per_run(self, like: Array, values: Array | None = None) -> Array:
+        """One value for each run, by default whether it is stretched, shaped to broadcast against `like`."""
+        return (self._stretched if values is None else values).reshape(-1, *[1] * (like.ndim - 1))
+
+    def _normal(self, like: Array) -> Array:
+        return self._random.standard_normal((len(self._stretched), *like.shape[1:]), dtype=np.float32).astype(
+            float
+        )
+
+    def _shared_normal(self, like: Array) -> Array:
+        return self._per_run(like, self._random.standard_normal(len(self._stretched)))
+
+    def _round(self, y: Array, format: Format | None = None) -> Array:
+        stretch = self._per_run(y, 2.0 ** (-self._random.random(len(self._stretched)) * self._stretched))
+        return np.asarray((format or self.rounding.compute).round(y * stretch) / stretch)
+
+    def _cut(self, operand: Array, format: Format) -> Array:
+        if format.digits >= self.rounding.compute.digits:
+            return operand
+        return np.where(self._per_run(operand), self._round(operand, format), format.round(operand, np.trunc))
+
+    def _summation_error(self, x: Array, y: Array, axes: Axes) -> Array:
+        """As large as a term-by-term sum's error ever gets. Equal terms err alike, so it has one sign per run."""
+        errors = self._running_errors(as_rows(x, axes))
+        if y.size == x.size:
+            return np.asarray(np.moveaxis(errors, -1, axes[0] + 1) * self._shared_normal(y))
+        return np.asarray(np.abs(errors).max(-1, initial=0).reshape(y.shape) * self._shared_normal(y) / 2)
+
+    def _product_error(self, y: Array, a: Array, b: Array, parts: int = 1) -> Array:
+        terms = a.shape[-1]
+        additions = (
+            terms * self.rounding.accumulate.roundoff**2 + (parts - 1) * self.rounding.compute.roundoff**2
+        )
+        deviation = _finite(
+            np.sqrt(additions / 3 * (np.square(y) / 3 + np.square(a[:1]) @ np.square(b[:1]) / 2))
+        )
+        noise = self._normal(y) / 2
+        if terms >= 32:
+            *batch, row, column = np.unravel_index(
+                self._random.integers(y[0].size, size=DRIFT_SAMPLES), y.shape[1:]
+            )
+            rows = np.broadcast_to(a[0], (*y.shape[1:-1], terms))[*batch, row]
+            columns = np.broadcast_to(b[0].mT, (*y.shape[1:-2], y.shape[-1], terms))[*batch, column]
+            scores = np.abs(self._running_errors(rows * columns)).max(-1) / deviation[0][*batch, row, column]
+            noise += math.sqrt(max(np.mean(np.square(_finite(scores))) - 1, 0)) * self._shared_normal(y)
+        return np.asarray(deviation * noise)
+
+    def _running_errors(self, rows: Array) -> Array:
+        """The error, after each term, of adding up the last axis in order."""
+        wide = self.rounding.accumulate.name == "float64"
+        terms = rows.astype(np.float64 if wide else np.float32)
+        partial = self.rounding.accumulate.running_sums(terms).astype(np.float64)
+        return _finite(np.cumsum(np.diff(partial, prepend=0.0) - terms, axis=-1))
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)

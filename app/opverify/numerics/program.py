@@ -1,0 +1,51 @@
+"""A graph put in order, and its evaluation under any arithmetic."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from opverify.numerics.graph import Value, ancestry
+from opverify.tensors.dtypes import Array
+
+Number = TypeVar("Number")
+
+
+class Arithmetic(Protocol[Number]):
+    """What a number is. Every array has one more axis than its value, in front, for separate runs."""
+
+    def load(self, array: Array) -> Number: ...
+
+    def constant(self, array: Array) -> Number: ...
+
+    def apply(self, primitive: str, *args: Number, **params: Any) -> Number: ...
+
+
+class Program:
+    def __init__(self, results: Mapping[str, Value]) -> None:
+        self.results = dict(results)
+        self.steps = ancestry(results.values())
+        self.has_feedback = any(step.primitive == "carry" for step in self.steps)
+        self._last_reader = {arg: step for step in self.steps for arg in step.args}
+        for result in results.values():
+            self._last_reader.pop(result, None)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def run(self, arithmetic: Arithmetic[Number], inputs: Mapping[str, Array]) -> dict[str, Number]:
+        live: dict[Value, Number] = {}
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                if step.primitive == "input":
+                    live[step] = arithmetic.load(inputs[step.params["name"]][np.newaxis])
+                elif step.primitive == "constant":
+                    live[step] = arithmetic.constant(step.params["value"][np.newaxis])
+                else:
+                    live[step] = arithmetic.apply(
+                        step.primitive, *[live[arg] for arg in step.args], **step.params
+                    )
+                for arg in step.args:
+                    if self._last_reader.get(arg) is step:
+                        live.pop(arg, None)
+        return {name: live[result] for name, result in self.results.items()}

@@ -1,0 +1,177 @@
+"""Softmax and its logarithm."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from opverify.numerics import functions as f
+from opverify.numerics.faulty import Overflowing
+from opverify.numerics.graph import Value
+from opverify.ops.checks import AxisAttrs, resolve_axis
+from opverify.ops.op import Define, Fault, Inputs, Op
+from opverify.ops.variations import other_axes
+
+LARGE = "logits of 100 or more"
+NORMALISER_LIMIT = 16.0
+"""Kernels may take x − logsumexp(x) while it loses no more digits than a normaliser of this size does."""
+
+GradientRule = Callable[[Value, Value, f.Axes], Value]
+"""The input's gradient from the upstream one and the output."""
+
+
+def softmax(attrs: AxisAttrs, x: Value) -> Value:
+    return f.softmax(x, attrs.axis)
+
+
+def row_peak(x: Value, axis: int) -> Value:
+    return f.stop_gradient(f.largest(x, (axis,))) if x.shape[axis] else x
+
+
+def log_probabilities(
+    x: Value,
+    axis: int,
+    *,
+    in_accumulator: bool = False,
+    gradient: GradientRule = lambda g, y, axes: g - f.exp(y) * f.total(g, axes),
+) -> Value:
+    """With `in_accumulator`, x − logsumexp(x) is accepted at any magnitude, in the accumulator's precision."""
+    peak = row_peak(x, axis)
+    shifted = x - peak
+    logarithm = f.log(f.total(f.exp(shifted), (axis,)))
+    normaliser = f.absolute(peak + logarithm)
+    y = f.allow(shifted - logarithm, f.where(normaliser < NORMALISER_LIMIT, normaliser, NORMALISER_LIMIT))
+    y = f.allow(y, normaliser, in_accumulator=True) if in_accumulator else y
+    return f.with_gradient(y, [x], lambda g, saved: [gradient(g, saved(y), (axis,))])
+
+
+def log_softmax(attrs: AxisAttrs, x: Value) -> Value:
+    return log_probabilities(x, attrs.axis)
+
+
+def unshifted(x: Value, axis: int, epsilon: float = 0.0) -> Value:
+    return f.exp(x) / (f.total(f.exp(x), (axis,)) + epsilon)
+
+
+def max_not_subtracted(define: Define) -> Fault:
+    explanation = "The row's maximum is not subtracted, so exp overflows or underflows."
+    return Fault("max_not_subtracted", explanation, LARGE, define, partial(Overflowing, "float32"))
+
+
+def _softmax_with(gradient: GradientRule, attrs: AxisAttrs, x: Value) -> Value:
+    y = softmax(attrs, x)
+    return f.with_gradient(y, [x], lambda g, saved: [gradient(g, y, (attrs.axis,))])
+
+
+def _padded(logarithm: bool, extra: int, attrs: AxisAttrs, x: Value) -> Value:
+    widths = [(0, extra if axis == attrs.axis else 0) for axis in range(x.ndim)]
+    return (log_softmax if logarithm else softmax)(attrs, f.pad(x, widths))[tuple(map(slice, x.shape))]
+
+
+def _shared_faults(logarithm: bool, attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
+    def finish(p: Value) -> Value:
+        return f.log(p) if logarithm else p
+
+    def guarded(epsilon: float, attrs: AxisAttrs, x: Value) -> Value:
+        return finish(unshifted(x - row_peak(x, attrs.axis), attrs.axis, epsilon))
+
+    def plain(attrs: AxisAttrs, x: Value) -> Value:
+        return x - f.log(f.total(f.exp(x), (attrs.axis,))) if logarithm else unshifted(x, attrs.axis)
+
+    n = inputs["x"].shape[attrs.axis]
+    yield max_not_subtracted(plain)
+    yield from other_axes(log_softmax if logarithm else softmax, attrs.axis, inputs["x"].ndim)
+    for epsilon in (1e-6, 1e-5, 1e-4, 1e-3):
+        yield Fault(
+            "epsilon_in_denominator",
+            f"An epsilon of {epsilon:g} is added to the denominator.",
+            "float32 tensors",
+            partial(guarded, epsilon),
+        )
+    for extra in sorted({-n % k for k in (4, 8, 16, 32, 64, 128, 1 << max(n - 1, 0).bit_length())} - {0}):
+        explanation = (
+            f"The row is padded to {n + extra} with zeros instead of −∞, which enter the denominator."
+        )
+        yield Fault(
+            "padding_not_masked", explanation, "small or negative logits", partial(_padded, logarithm, extra)
+        )
+
+
+def softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
+    rules: dict[str, GradientRule] = {
+        "The backward pass lacks the term y·Σ(dy·y).": lambda g, y, axes: y * g,
+        "The backward pass keeps only the Jacobian's diagonal, y·(1 − y).": lambda g, y, axes: (
+            g * y * (1.0 - y)
+        ),
+        "The backward pass subtracts Σdy instead of Σ(dy·y).": lambda g, y, axes: y * (g - f.total(g, axes)),
+    }
+    for explanation, rule in rules.items():
+        yield Fault(
+            "gradient_row_term", explanation, "an upstream gradient that varies", partial(_softmax_with, rule)
+        )
+    yield from _shared_faults(False, attrs, inputs)
+    yield Fault(
+        "wrong_base",
+        "The exponential has base 2: the factor log2 e is missing.",
+        "unequal logits",
+        lambda attrs, x: softmax(attrs, x * 0.6931471805599453),
+    )
+
+
+def _log_softmax_with(gradient: GradientRule, attrs: AxisAttrs, x: Value) -> Value:
+    return log_probabilities(x, attrs.axis, gradient=gradient)
+
+
+def log_softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
+    rules: dict[str, GradientRule] = {
+        "The backward pass lacks the term exp(y)·Σdy.": lambda g, y, axes: g,
+        "The backward pass multiplies Σdy by y instead of by exp(y).": lambda g, y, axes: (
+            g - y * f.total(g, axes)
+        ),
+        "The backward pass multiplies exp(y) by dy instead of by Σdy.": lambda g, y, axes: g - f.exp(y) * g,
+        "The backward pass uses softmax's formula.": lambda g, y, axes: (
+            f.exp(y) * (g - f.total(g * f.exp(y), axes))
+        ),
+    }
+    for explanation, rule in rules.items():
+        yield Fault(
+            "gradient_row_term",
+            explanation,
+            "an upstream gradient that varies",
+            partial(_log_softmax_with, rule),
+        )
+    yield from _shared_faults(True, attrs, inputs)
+    yield Fault(
+        "log_of_softmax",
+        "The logarithm is taken of the probabilities, which underflow to zero.",
+        "logits that lie 100 or more apart",
+        lambda attrs, x: f.log(softmax(attrs, x)),
+        partial(Overflowing, "float32"),
+    )
+    yield Fault(
+        "normaliser_absorbed",
+        "The log-normaliser is added to the large maximum before it is subtracted, so it rounds away.",
+        "logits of 10,000 or more that lie close together",
+        lambda attrs, x: f.allow(log_softmax(attrs, x), row_peak(x, attrs.axis)),
+        unstable=True,
+    )
+
+
+OPS = [
+    Op(
+        "softmax",
+        "y = exp(x)/Σexp(x) along `axis`.",
+        softmax,
+        {"x": (2, 5)},
+        attrs=AxisAttrs,
+        resolve=resolve_axis,
+        faults=softmax_faults,
+    ),
+    Op(
+        "log_softmax",
+        "y = x − log Σexp(x) along `axis`.",
+        log_softmax,
+        {"x": (2, 5)},
+        attrs=AxisAttrs,
+        resolve=resolve_axis,
+        faults=log_softmax_faults,
+    ),
+]
