@@ -94,7 +94,7 @@ def _place_part(fields: dict[str, Any], name: str, content: bytearray, allowance
 
 
 def _by_path(name: str, arrays: dict[str, Array]) -> dict[str, Array]:
-    """An archive fills a group such as `inputs`, or gives one tensor: its only one, or the one of that name."""
+    """An archive fills a group such as `inputs`, or gives one tensor: its only one, or its namesake."""
     if not paths.names_tensor(name):
         return {f"{name}.{key.removeprefix(f'{name}.')}": array for key, array in arrays.items()}
     for key in arrays if len(arrays) == 1 else (name, paths.split(name)[-1]):

@@ -31,18 +31,19 @@ def place(fields: dict[str, Any], path: str, value: Any) -> None:
 
 
 def _merge(fields: dict[str, Any], steps: list[str], value: Any, depth: int = 0) -> None:
-    name, last = steps[depth], depth == len(steps) - 1
+    name, here, last = steps[depth], ".".join(steps[: depth + 1]), depth == len(steps) - 1
     if fields.get(name) is None:
         fields[name] = value if last else {}
         if last:
             return
     present = fields[name]
     if not isinstance(present, dict) or (last and (not isinstance(value, dict) or depth > 2)):
-        raise InvalidCase(".".join(steps[: depth + 1]), "is given twice. Give it once.")
-    if not last:
-        return _merge(present, steps, value, depth + 1)
-    for key, item in value.items():
-        _merge(present, [*steps, key], item, depth + 1)
+        raise InvalidCase(here, "is given twice, or is not an object. Give it once.")
+    if last:
+        for key, item in value.items():
+            _merge(present, [*steps, key], item, depth + 1)
+    else:
+        _merge(present, steps, value, depth + 1)
 
 
 def place_tensors(fields: dict[str, Any], tensors: Mapping[str, Any]) -> None:

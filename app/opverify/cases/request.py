@@ -33,7 +33,7 @@ BackendName = Annotated[Name, AfterValidator(str.strip)]
 class Candidate(StrictModel):
     """A result computed elsewhere. Only the tensors that it supplies are judged."""
 
-    outputs: dict[str, Tensor] = {}
+    outputs: dict[str, Tensor] = Field({}, description="By the name of the output.")
     gradients: dict[str, Tensor] = Field({}, description="By the name of the input.")
     precision: Precision = Precision()
 
@@ -43,7 +43,7 @@ class CaseRequest(Options):
 
     op: str
     attrs: dict[str, Any] = Field({}, description="The op's attributes; `GET /v1/ops/{op}` has their schema.")
-    inputs: dict[str, Tensor] = {}
+    inputs: dict[str, Tensor] = Field({}, description="By name; `GET /v1/ops/{op}` lists them.")
     grad_outputs: dict[str, Tensor] = Field(
         {}, description="Upstream gradients, which ask for gradients. An output without one contributes zero."
     )

@@ -43,7 +43,7 @@ def check_shape(spec: Spec, path: str, limit: int) -> None:
 
 @dataclass
 class Allowance:
-    """What one case has used of the limits. `reserve` is told of memory before it is taken, and may refuse."""
+    """What one case has used. `reserve` hears of memory before it is taken, and may refuse."""
 
     limits: Limits = field(default_factory=Limits)
     reserve: Callable[[int], None] = lambda size: None

@@ -61,7 +61,7 @@ Tensor = Annotated[Any, PlainValidator(lambda value: value, json_schema_input_ty
 
 @dataclass
 class Reader:
-    """Reads one case's tensors. Random ones stay untouched zero pages until `draw`, so they cost nothing yet."""
+    """Reads one case's tensors. Random ones are untouched zero pages, which cost nothing, until `draw`."""
 
     allowance: Allowance = field(default_factory=Allowance)
     _undrawn: list[tuple[Random, Array, str]] = field(default_factory=list)
@@ -110,6 +110,11 @@ def write(array: Array) -> dict[str, Any]:
     for index in np.flatnonzero(~np.isfinite(values)):
         data[index] = {math.inf: "Infinity", -math.inf: "-Infinity"}.get(data[index], "NaN")
     return {**tensor, "data": data}
+
+
+def memory_to_write(array: Array) -> int:
+    """Roughly, the bytes that `write` and the JSON text made from it take."""
+    return 4 * array.nbytes if array.size > MAX_LISTED else 80 * array.size
 
 
 def _numbers(nested: object, path: str) -> Array:

@@ -1,0 +1,3 @@
+from opverify.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""What the routes share, as dependencies."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, cast
+
+import anyio
+from fastapi import Depends, Request
+
+from opverify.api.intake import Admission
+from opverify.store import Store
+from opverify.workers.runner import Runner
+
+
+async def _runner(request: Request) -> Runner:
+    return cast(Runner, request.state.runner)
+
+
+async def _store(request: Request) -> Store:
+    return cast(Store, request.state.store)
+
+
+async def _admission(request: Request) -> AsyncIterator[Admission]:
+    async with request.state.intake.admit(request) as admission:
+        yield admission
+
+
+async def _probed_runner(request: Request) -> Runner:
+    """Waits on the event loop, so that a slow plug-in cannot use up the threads."""
+    runner = await _runner(request)
+    while not runner.backends.probed:
+        await anyio.sleep(0.05)
+    return runner
+
+
+TheRunner = Annotated[Runner, Depends(_runner)]
+ProbedRunner = Annotated[Runner, Depends(_probed_runner)]
+TheStore = Annotated[Store, Depends(_store)]
+Admitted = Annotated[Admission, Depends(_admission)]

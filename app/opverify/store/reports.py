@@ -1,0 +1,104 @@
+"""The history of reports."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from alembic.util import CommandError
+from pydantic import AfterValidator, BaseModel, Field
+from sqlalchemy import Column, Connection, insert, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from opverify.judge.report import Report, Verdict
+from opverify.store import database
+from opverify.store.blobs import BlobFolder
+from opverify.store.tables import reports
+
+
+class StoreError(Exception):
+    """The store cannot be read or written, which is no fault of the caller's."""
+
+
+class ReportSummary(BaseModel):
+    id: str
+    created_at: Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=time.tzinfo or UTC))]
+    op: str
+    verdict: Verdict
+    summary: str
+    has_case: bool
+
+
+class ReportPage(BaseModel):
+    reports: list[ReportSummary] = Field(description="Newest first.")
+    next_cursor: int | None = Field(description="The `cursor` of the next page; null on the last.")
+
+
+@contextmanager
+def _as_store_error() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SQLAlchemyError) as error:
+        cause = getattr(error, "strerror", None) or getattr(error, "orig", None) or error
+        raise StoreError(f"The store is unavailable: {cause}.") from error
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        folder = folder.expanduser().absolute()
+        self._cases = BlobFolder(folder / "cases")
+        self._engine = database.open_sqlite(folder / "opverify.db")
+        try:
+            with _as_store_error():
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                database.migrate(self._engine)
+        except CommandError as error:
+            raise StoreError(f"The store is from a newer opverify; upgrade this one. {error}.") from error
+
+    def add(self, report: Report, case_file: Sequence[memoryview] | None = None) -> None:
+        with _as_store_error():  # the file first, so that no report names a case that is not there
+            case_hash = None if case_file is None else self._cases.put(case_file)
+        row = {name: getattr(report, name) for name in ("id", "created_at", "op", "verdict", "summary")}
+        row |= {"case_hash": case_hash, "body": report.model_dump_json()}
+        with self._transaction() as connection:
+            connection.execute(insert(reports), row)
+
+    def report_json(self, id: str) -> str | None:
+        """The report as it was written, whatever has changed in its schema since."""
+        return self._field(reports.c.body, id)
+
+    def case_file(self, id: str) -> Path | None:
+        digest = self._field(reports.c.case_hash, id)
+        return path if digest and (path := self._cases.path(digest)).exists() else None
+
+    def page(
+        self, limit: int, cursor: int | None = None, op: str | None = None, verdict: Verdict | None = None
+    ) -> ReportPage:
+        columns = reports.c["position", "id", "created_at", "op", "verdict", "summary"]
+        query = select(*columns, reports.c.case_hash.is_not(None).label("has_case"))
+        filters = {"op": op, "verdict": verdict}
+        query = query.filter_by(**{name: value for name, value in filters.items() if value is not None})
+        if cursor is not None:
+            query = query.where(reports.c.position <= cursor)
+        with self._transaction() as connection:
+            rows = connection.execute(query.order_by(reports.c.position.desc()).limit(limit + 1)).all()
+        return ReportPage(
+            reports=[ReportSummary.model_validate(row, from_attributes=True) for row in rows[:limit]],
+            next_cursor=rows[limit].position if len(rows) > limit else None,
+        )
+
+    def check(self) -> None:
+        self.page(limit=1)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _field(self, column: Column[str], id: str) -> str | None:
+        with self._transaction() as connection:
+            return connection.scalar(select(column).where(reports.c.id == id))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with _as_store_error(), self._engine.begin() as connection:
+            yield connection
