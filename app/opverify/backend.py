@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 from pydantic import BaseModel
@@ -29,6 +30,15 @@ class Call:
         """The shape and dtype of each gradient that is asked for."""
         wanted = self.inputs.items() if self.grad_outputs else ()
         return {name: Spec(x.shape, x.dtype) for name, x in wanted if is_float(x.dtype)}
+
+    @cached_property
+    def specs(self) -> dict[str, Spec]:
+        """Every output and gradient by its path."""
+        return by_path(self.outputs, self.gradients)
+
+    @property
+    def first_input(self) -> Array:
+        return next(iter(self.inputs.values()))
 
 
 @dataclass(frozen=True)

@@ -30,5 +30,6 @@ class Options(StrictModel):
     )
     tolerance: Tolerance | None = Field(None, description="Your own rule, in place of the noise envelope.")
     baseline: str | None = Field(
-        None, description="A backend or candidate that the others are compared with, in place of the reference."
+        None,
+        description="A backend or candidate that the others are compared with, in place of the reference.",
     )

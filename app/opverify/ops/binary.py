@@ -11,7 +11,7 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.checks import broadcast
 from opverify.ops.op import Fault, Input, Inputs, Kind, NoAttributes, Op, Outputs
-from opverify.ops.variations import with_input
+from opverify.ops.variations import Winner, tie_faults, with_input
 from opverify.tensors.dtypes import Spec, is_float
 
 Function = Callable[[Value, Value], Value]
@@ -24,7 +24,7 @@ def resolve(attrs: NoAttributes, inputs: Inputs) -> tuple[NoAttributes, Outputs]
     return attrs, {"y": Spec(broadcast(a.shape, b.shape, "b"), a.dtype)}
 
 
-def _extreme(winner: Callable[[Value, f.Axes], Value], a: Value, b: Value) -> Value:
+def _extreme(winner: Winner, a: Value, b: Value) -> Value:
     shape = np.broadcast_shapes(a.shape, b.shape)
     return winner(f.stack([a.broadcast_to(shape), b.broadcast_to(shape)]), (0,))[0]
 
@@ -41,6 +41,8 @@ def _binary(name: str, formula: str, function: Function, kind: Kind = "number") 
         return function(a, b)
 
     def faults(attrs: NoAttributes, inputs: Inputs) -> Iterator[Fault]:
+        if winner := {"maximum": f.largest, "minimum": f.smallest}.get(name):
+            yield from tie_faults(winner, lambda wrong: lambda attrs, a, b: _extreme(wrong, a, b))
         if name in ("sub", "div", "pow"):
             yield Fault(
                 "operands_swapped",

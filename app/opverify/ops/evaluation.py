@@ -1,5 +1,6 @@
 """From a call to its program, and on to plain results."""
 
+import dataclasses
 import threading
 from collections.abc import Mapping
 
@@ -21,6 +22,10 @@ CACHED_STEPS = 300_000
 def feed(call: Call) -> dict[str, Array]:
     """The arrays that the call's program takes."""
     return {**call.inputs, **{f"grad_outputs.{name}": g for name, g in call.grad_outputs.items()}}
+
+
+def forward_only(call: Call) -> Call:
+    return dataclasses.replace(call, grad_outputs={})
 
 
 def _program_key(call: Call, fault: Fault | None = None, saves: bool = False) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from opverify.backend import Call
 from opverify.errors import StrictModel
 from opverify.numerics.graph import Value
 from opverify.numerics.plain import Plain
@@ -36,6 +37,8 @@ class Fault:
     revealed_by: str
     define: Define | None = None
     arithmetic: Callable[[], Plain] = Plain
+    spoil: Callable[[Call, str, Array], Array] | None = None
+    """Changes the finished tensor at a path."""
     unstable: bool = False
     """It is the same function, but loses digits: it shows as noise of a known size, not as known values."""
 

@@ -13,7 +13,7 @@ from opverify.numerics.graph import Value, constant
 from opverify.ops import windows
 from opverify.ops.checks import DataFormat, channel_axis, check_rank, spatial_axes
 from opverify.ops.op import Extent, Fault, Inputs, Op, Outputs
-from opverify.ops.variations import differentiated_as, layout_misread, with_attrs
+from opverify.ops.variations import Winner, differentiated_as, layout_misread, tie_faults, with_attrs
 from opverify.tensors.dtypes import Array, Shape, Spec
 
 
@@ -75,9 +75,7 @@ def avg_pool(
     )
 
 
-def max_pool(
-    attrs: Attrs, x: Value, *, fill: float = -math.inf, winner: Callable[[Value, f.Axes], Value] = f.largest
-) -> Value:
+def max_pool(attrs: Attrs, x: Value, *, fill: float = -math.inf, winner: Winner = f.largest) -> Value:
     cells = windows.gather(windows.channels_first(x, attrs.data_format), _slides(attrs, x.shape), fill)
     return windows.in_layout(winner(cells, (2,))[:, :, 0], attrs.data_format)
 
@@ -119,6 +117,7 @@ def average_faults(attrs: AverageAttrs, inputs: Inputs) -> Iterator[Fault]:
 
 
 def max_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
+    yield from tie_faults(f.largest, lambda winner: partial(max_pool, winner=winner))
     negative = "windows that hold only negative values"
     if any(way.before or way.after or way.overhang for way in _slides(attrs, inputs["x"].shape)):
         yield Fault(
@@ -144,7 +143,7 @@ def max_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     yield from layout_misread(max_pool, attrs.data_format, inputs)
 
 
-def _differentiated_by(spread: Callable[[Value, f.Axes], Value], cells: Value, axes: f.Axes) -> Value:
+def _differentiated_by(spread: Winner, cells: Value, axes: f.Axes) -> Value:
     return differentiated_as(f.largest(cells, axes), spread(cells, axes))
 
 

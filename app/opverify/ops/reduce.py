@@ -14,7 +14,15 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.checks import AnyCase, DataFormat, OneOrMany, check_axis, check_rank, spatial_axes
 from opverify.ops.op import Define, Fault, Input, Inputs, Op, Outputs
-from opverify.ops.variations import differentiated_as, layout_misread, only_output, with_attrs, with_input
+from opverify.ops.variations import (
+    Winner,
+    differentiated_as,
+    layout_misread,
+    only_output,
+    tie_faults,
+    with_attrs,
+    with_input,
+)
 from opverify.tensors.dtypes import Shape, Spec
 
 REDUCERS = {"sum": f.total, "mean": f.mean, "max": f.largest, "min": f.smallest}
@@ -91,8 +99,8 @@ def resolve(attrs: Attrs, inputs: Inputs) -> tuple[Attrs, Outputs]:
     return attrs, {"y": Spec(_reduced(attrs, x.shape), x.dtype)}
 
 
-def define(attrs: Attrs, x: Value) -> Value:
-    reducer, axes, q = REDUCERS[attrs.kind], attrs.axes or (), attrs.quantization
+def define(attrs: Attrs, x: Value, *, reducer: Winner | None = None) -> Value:
+    reducer, axes, q = reducer or REDUCERS[attrs.kind], attrs.axes or (), attrs.quantization
     if q is None:
         y = reducer(x, axes)
     else:
@@ -189,6 +197,7 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             _gradient_of("sum"),
         )
     if attrs.kind in ("max", "min"):
+        yield from tie_faults(REDUCERS[attrs.kind], lambda winner: partial(define, reducer=winner))
         sign = 1.0 if attrs.kind == "max" else -1.0
         explanation = f"The running {attrs.kind} starts from 0 instead of from infinity."
         yield Fault(

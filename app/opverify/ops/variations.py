@@ -1,6 +1,7 @@
 """Ways to make a fault out of a right definition."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from opverify.numerics import functions as f
@@ -31,6 +32,31 @@ def only_output(outputs: Value | dict[str, Value]) -> Value:
 def differentiated_as(value: Value, other: Value) -> Value:
     """`value`, with the gradient of `other`."""
     return f.with_gradient(value, [other], lambda g, saved: [g])
+
+
+Winner = Callable[[Value, f.Axes], Value]
+
+
+def tie_faults(winner: Winner, define_with: Callable[[Winner], Define]) -> Iterator[Fault]:
+    """`define_with` builds the op from a stand-in for `winner`, which is its maximum or minimum."""
+
+    def sharing(share: Callable[[Value, Value], Value], x: Value, axes: f.Axes) -> Value:
+        y = winner(x, axes)
+        wins = f.equal(x, y)
+        return f.with_gradient(
+            y, [x], lambda g, saved: [f.where(wins, share(g, f.total(f.real(wins), axes)), 0.0)]
+        )
+
+    for explanation, share in (
+        (
+            "Every tied element receives the whole gradient, so the shares sum to more than the whole.",
+            lambda g, ties: g,
+        ),
+        ("Tied elements receive no gradient at all.", lambda g, ties: f.where(ties > 1.0, 0.0, g)),
+    ):
+        yield Fault(
+            "tie_gradient", explanation, "tied values, with gradients", define_with(partial(sharing, share))
+        )
 
 
 def ignored_inputs(define: Define, inputs: Inputs, *names: str) -> Iterator[Fault]:

@@ -24,7 +24,7 @@ class NumpyBackend:
         return True
 
     def run(self, call: Call) -> Result:
-        first = next(iter(call.inputs.values())).dtype
+        first = call.first_input.dtype
         # Only float64 holds every 32-bit integer, which a cast may be given.
         working = "float64" if first == np.float64 or first.kind in "iu" else "float32"
         result = ops.compute(call, Plain(working))

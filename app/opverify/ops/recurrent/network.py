@@ -104,27 +104,31 @@ class Linear:
         return x @ self.weight if self.bias is None else x @ self.weight + self.bias
 
 
+# Vector libraries derive sigmoid and tanh from each other, which is accurate only in absolute terms.
 def gate(x: Value) -> Value:
-    # Vector libraries take (1 + tanh(x/2))/2, which is accurate only in absolute terms.
     return f.allow(f.sigmoid(x), 1.0, in_accumulator=True)
+
+
+def squash(x: Value) -> Value:
+    return f.allow(f.tanh(x), 2.0, in_accumulator=True)
 
 
 def lstm(x: Value, recurrent: Linear, h: Value, c: Value) -> State:
     i, forget, g, o = f.split(x + recurrent(h), 4, 1)
-    c = gate(forget) * c + gate(i) * f.tanh(g)
-    return f.carry(gate(o) * f.tanh(c)), f.carry(c)
+    c = gate(forget) * c + gate(i) * squash(g)
+    return f.carry(gate(o) * squash(c)), f.carry(c)
 
 
 def gru(x: Value, recurrent: Linear, h: Value) -> State:
     (x_r, x_z, x_n), (h_r, h_z, h_n) = f.split(x, 3, 1), f.split(recurrent(h), 3, 1)
-    z, n = gate(x_z + h_z), f.tanh(x_n + gate(x_r + h_r) * h_n)
+    z, n = gate(x_z + h_z), squash(x_n + gate(x_r + h_r) * h_n)
     return (f.carry(f.allow((1.0 - z) * n + z * h, n)),)  # kernels also take n + z·(h − n)
 
 
 CELLS: dict[str, Callable[..., State]] = {
     "lstm": lstm,
     "gru": gru,
-    "rnn_tanh": lambda x, recurrent, h: (f.carry(f.tanh(x + recurrent(h))),),
+    "rnn_tanh": lambda x, recurrent, h: (f.carry(squash(x + recurrent(h))),),
     # No `carry`: variances must flow on through the loop, to tell which later kinks are within noise.
     "rnn_relu": lambda x, recurrent, h: (f.relu(x + recurrent(h)),),
 }

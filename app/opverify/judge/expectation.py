@@ -1,0 +1,127 @@
+"""What right kernels give for one call at one precision."""
+
+import dataclasses
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from opverify.backend import Call
+from opverify.judge.target import Target, sample
+from opverify.numerics.emulation import Emulation
+from opverify.numerics.envelope import Envelope, Noisy
+from opverify.numerics.precision import FORMATS, Rounding
+from opverify.ops import CATALOGUE, Fault, cost
+from opverify.ops.evaluation import feed, trace
+from opverify.tensors.dtypes import Array, convert
+
+BATCH_BYTES = 2**27
+"""Emulated runs are evaluated side by side, in about this much memory."""
+DIVERGED = 0.25
+"""Past this share of a row's size, the runs of a loop have parted ways, and their spread bounds nothing."""
+
+
+class Measurement(NamedTuple):
+    targets: dict[str, Target]
+    errors: dict[str, Array]
+    """Each run's errors at the sampled elements: [runs, sample]."""
+
+
+class Expectation:
+    """The envelope comes first, as it is cheap. Runs are measured only for a result that it does not settle."""
+
+    def __init__(self, call: Call, rounding: Rounding) -> None:
+        self.call = call
+        self.rounding = rounding
+        self.program = trace(call, saves=rounding.saves_narrower)
+
+    @cached_property
+    def targets(self) -> dict[str, Target]:
+        return self.under(Envelope(self.rounding))
+
+    def under(self, envelope: Envelope, fault: Fault | None = None) -> dict[str, Target]:
+        program = trace(self.call, fault, self.rounding.saves_narrower) if fault else self.program
+        return {
+            path: self._target(path, noisy) for path, noisy in program.run(envelope, feed(self.call)).items()
+        }
+
+    def _target(self, path: str, noisy: Noisy) -> Target:
+        dtype, value = self.call.specs[path].dtype, noisy.value.reshape(-1)
+        if noisy.variance is None:
+            deviation = np.broadcast_to(0.0, value.shape)
+        else:
+            # In float64 the reference errs as much as the kernel.
+            deviation = np.sqrt(
+                noisy.variance.reshape(-1) * (2 if self.rounding.accumulate.digits > 24 else 1)
+            )
+        latitude = CATALOGUE[self.call.op].latitude(self.call.attrs, self.call.inputs)
+        if format := FORMATS.get(dtype.name):
+            latitude = format.smallest_normal * self.rounding.flushes(format)
+            if np.isinf(deviation.max(initial=0)):
+                # Whatever overflowed on the way, an answer far out of range cannot come out finite.
+                deviation = np.where(
+                    np.abs(value) / 2 > format.largest, np.fmin(np.abs(value) / 64, deviation), deviation
+                )
+        elif value.dtype.kind == "f":
+            deviation = np.where(np.isnan(value), np.inf, deviation)
+            value = np.clip(value, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        else:
+            value = convert(value, dtype)
+        return Target(value, deviation, dtype, path.startswith("gradients"), latitude)
+
+    @cached_property
+    def measured(self) -> Measurement:
+        memory = cost(self.call).memory
+        runs = 32 if memory < 2**23 else 16 if memory < 2**26 or self.program.has_feedback else 8
+        batch = runs if self.program.has_feedback and memory < 2**28 else max(BATCH_BYTES // memory, 1)
+        squares = {path: np.zeros(target.value.size) for path, target in self.targets.items()}
+        sampled: dict[str, list[Array]] = {path: [] for path in squares}
+        for start in range(0, runs, batch):
+            batched = range(start, min(start + batch, runs))
+            for path, results in self.program.run(Emulation(self.rounding, batched), feed(self.call)).items():
+                target = self.targets[path]
+                errors = self._errors(results.reshape(len(results), target.value.size), target)
+                errors = np.broadcast_to(errors, (len(batched), target.value.size))
+                squares[path] += np.square(errors).sum(0)
+                sampled[path].append(errors[:, sample(target.value.size)])
+        errors_by_path = {path: np.concatenate(parts) for path, parts in sampled.items()}
+        return Measurement(
+            {
+                path: self._widened(path, squares[path] / runs, errors)
+                for path, errors in errors_by_path.items()
+            },
+            errors_by_path,
+        )
+
+    def _errors(self, results: Array, target: Target) -> Array:
+        if not target.format:
+            return np.zeros(results.shape)
+        errors = results - target.value
+        return np.where(np.isfinite(errors), errors, np.where(np.isfinite(target.value), np.inf, 0.0))
+
+    def _widened(self, path: str, variance: Array, errors: Array) -> Target:
+        target = self.targets[path]
+        if not variance.size:
+            return target
+        variance *= 1 + 8 / len(errors)  # a few runs may all come out small
+        if self.program.has_feedback:
+            variance = self._pooled(variance, target, self.call.specs[path].shape[-1])
+        deviation = np.maximum(target.deviation, np.sqrt(variance))
+        mean_squares = np.mean(np.square(np.nan_to_num(errors / deviation[sample(variance.size)])), axis=1)
+        # Over n independent errors of unit variance, the mean square varies by 2/n.
+        spread = float(np.var(mean_squares))
+        return dataclasses.replace(
+            target, deviation=deviation, independent=2 / spread if spread else math.inf
+        )
+
+    @staticmethod
+    def _pooled(variance: Array, target: Target, width: int) -> Array:
+        """A loop mixes each row's errors, and amplifies them by a factor that varies widely from run to run."""
+        rows = variance.reshape(-1, width)
+        shared = rows.mean(1, keepdims=True)
+        size, unamplified = (
+            np.square(x.reshape(-1, width)).mean(1, keepdims=True) for x in (target.value, target.deviation)
+        )
+        diverged = (shared > DIVERGED**2 * size) & (shared > 64 * unamplified)
+        return np.where(diverged, np.inf, 2 * (rows + shared)).reshape(-1)

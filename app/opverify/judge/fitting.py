@@ -1,0 +1,152 @@
+"""Tests of a whole tensor, for small coherent faults that hide inside the envelope of each element.
+
+A right kernel's error is noise. If instead it is largely one known pattern, and right kernels show no such pattern
+on these inputs, the kernel is wrong however small the error is.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from opverify.judge.expectation import Expectation
+from opverify.judge.report import Diagnosis
+from opverify.judge.suspects import Suspects
+from opverify.judge.target import Score, rms, sample, widened
+from opverify.ops import Fault
+from opverify.tensors.dtypes import Array
+
+BUDGET = 3e9
+"""The work that is spent on the known faults of a result that has passed element by element."""
+SIGNIFICANCE = 6.0
+EXPLAINED = 0.5
+"""The most of the squared excess error that may be left once the pattern is taken out."""
+REPRODUCED = 0.005
+"""The same, for a fault that gives the kernel's very bits."""
+WITNESSES = 8
+"""The fewest distinct values on which such a fault must give the kernel's bits where the reference does not."""
+
+
+class Conviction(NamedTuple):
+    path: str
+    remaining: float
+    diagnosis: Diagnosis
+
+
+class Residual:
+    """A tensor's error at the sampled elements, each in units of its own noise."""
+
+    def __init__(self, expectation: Expectation, path: str, actual: Array) -> None:
+        self._expectation, self.path = expectation, path
+        self._sample = sample(actual.size)
+        whole = expectation.targets[path][self._sample]
+        self._usable = np.isfinite(whole.error(actual[self._sample]) + whole.deviation)
+        self.target, self.actual = whole[self._usable], widened(self.at(actual))
+        self._unit = np.hypot(self.target.deviation, self.target.final_rounding(np.abs(self.target.value)))
+        self._excess = self.target.excess(self.actual)
+        self._misfit = self.misfit(self.actual, self.target.value)
+
+    def at(self, tensor: Array) -> Array:
+        return tensor[..., self._sample][..., self._usable]
+
+    def is_clean(self, score: Score) -> bool:
+        """Whether it is so near the reference that no fault could matter."""
+        rounding, format = self._expectation.rounding, self.target.format
+        floor = max(3 * rounding.accumulate.roundoff, 0.03 * format.roundoff if format else 0)
+        wide = min(rounding.storage.digits, rounding.compute.digits) >= rounding.accumulate.digits
+        return rms(self._excess) <= floor * rms(self.target.value) or (wide and score.rms_z < 0.5)
+
+    def misfit(self, actual: Array, centre: Array) -> float:
+        return float(np.sum(np.square(self.target.centred_on(centre).excess(actual) / self._unit)))
+
+    def remaining(self, centre: Array) -> float:
+        return self.misfit(self.actual, centre) / self._misfit if self._misfit else 1.0
+
+    @cached_property
+    def _run_errors(self) -> Array:
+        return np.nan_to_num(self._expectation.measured.errors[self.path][:, self._usable], posinf=0)
+
+    def _weights(self, pattern: Array) -> Array:
+        scaled = pattern / self._unit
+        return np.asarray(scaled / self._unit / np.sum(np.square(scaled)))
+
+    def amount(self, pattern: Array) -> float:
+        """How many times the error holds `pattern`, by least squares."""
+        return float(np.sum((self.actual - self.target.value) * self._weights(pattern)))
+
+    def stands_out(self, pattern: Array) -> bool:
+        """Whether the error holds far more of `pattern` than chance, or an emulated right kernel, puts there."""
+        amount = abs(self.amount(pattern))
+        if not amount * math.sqrt(np.sum(np.square(pattern / self._unit))) > SIGNIFICANCE / 2:
+            return False
+        return amount > SIGNIFICANCE * rms(np.sum(self._run_errors * self._weights(pattern), axis=1))
+
+    def convicts(self, faulty: Array) -> bool:
+        remaining, pattern = self.remaining(faulty), faulty - self.target.value
+        if not remaining <= EXPLAINED:
+            return False
+        if remaining <= REPRODUCED and self._witnesses(faulty) >= WITNESSES and not self._runs_match(faulty):
+            return True
+        return 0.7 < self.amount(pattern) < 1.4 and self.stands_out(pattern)
+
+    def _witnesses(self, faulty: Array) -> int:
+        telling = self._excess > 16 * self.target.centred_on(faulty).excess(self.actual)
+        return len(np.unique(self.target.value[telling]))
+
+    def _runs_match(self, faulty: Array) -> bool:
+        format, truth = self.target.format, self.target.value
+        runs = (format.round(truth + errors) if format else truth for errors in self._run_errors)
+        return any(self.misfit(run, faulty) < 10 * REPRODUCED * self.misfit(run, truth) for run in runs)
+
+    def bias(self) -> Diagnosis | None:
+        """A slope or an offset against the reference, which needs no known fault."""
+        truth = self.target.value
+        for cause, pattern in (("constant_factor", truth), ("constant_offset", np.ones_like(truth))):
+            amount = self.amount(pattern)
+            if (remaining := self.remaining(truth + amount * pattern)) <= EXPLAINED and self.stands_out(
+                pattern
+            ):
+                effect = (
+                    f"{1 + amount:.6g} times the reference" if pattern is truth else f"off by {amount:+.3g}"
+                )
+                evidence = f"That explains {1 - remaining:.0%} of the error beyond rounding."
+                return Diagnosis(
+                    cause=cause,
+                    explanation=f"The result is consistently {effect}.",
+                    evidence=evidence,
+                    tensors=[self.path],
+                )
+        return None
+
+
+def residuals(
+    expectation: Expectation, tensors: Mapping[str, Array], scores: Mapping[str, Score]
+) -> list[Residual]:
+    """Of the tensors that are further off than one final rounding."""
+    noisy = [
+        path
+        for path, score in scores.items()
+        if score.max_z and expectation.targets[path].value.dtype.kind == "f"
+    ]
+    found = (Residual(expectation, path, tensors[path]) for path in noisy)
+    return [residual for residual in found if not residual.is_clean(scores[residual.path])]
+
+
+def convictions(suspects: Suspects, unclean: list[Residual]) -> Iterator[Conviction]:
+    if not unclean:
+        return
+    for fault, tensors in suspects.results([residual.path for residual in unclean], BUDGET):
+        for residual in unclean:
+            if residual.convicts(faulty := residual.at(tensors[residual.path])):
+                remaining = residual.remaining(faulty)
+                yield Conviction(residual.path, remaining, _fitted(fault, residual.path, remaining))
+    for residual in unclean:
+        if diagnosis := residual.bias():
+            yield Conviction(residual.path, EXPLAINED, diagnosis)
+
+
+def _fitted(fault: Fault, path: str, remaining: float) -> Diagnosis:
+    evidence = f"This fault explains {1 - remaining:.1%} of the error beyond rounding in {path}; right kernels' errors do not follow it."
+    return Diagnosis(cause=fault.cause, explanation=fault.explanation, evidence=evidence, tensors=[path])
