@@ -46,7 +46,7 @@ log1p = _with_slope(_log1p, lambda x: 1 / (1 + x))
 tanh = _with_slope(_tanh, lambda x: 4 * _sigmoid_slope(2 * x))
 softplus = _with_slope(jax.nn.softplus, lax.logistic)
 expm1 = _with_slope(jnp.expm1, jnp.exp)
-absolute = _with_slope(jnp.abs, jnp.sign)
+absolute = _with_slope(jnp.abs, lambda x: jnp.nan_to_num(jnp.sign(x)))
 
 
 def relu(x: Array) -> Array:
