@@ -1,7 +1,7 @@
 """Scores the judge on the corpus, beside the usual tolerances: `python -m bench.accuracy --help`.
 
-The corpus is built on first use and cached. Tables go to standard output, and a JSON line for each result to the
-cache. `bench.corpus.store.load_case` opens the case file that a line names.
+The corpus is built on first use and cached. Tables go to standard output, and a JSON line for each result to
+the cache. `bench.corpus.store.load_case` opens the case file that a line names.
 """
 
 import argparse

@@ -39,12 +39,14 @@ def to_digits(digits: int, truncate: bool = False) -> Rounder:
 class Summation:
     """Blocks of terms are summed in float32, and then added one by one to an accumulator."""
 
-    block: int = 1
+    block: int | None = 1
+    """None makes one block of all the terms, so that the accumulator rounds once."""
     accumulator: torch.dtype = torch.float32
     drops_remainder: bool = False
 
     def _kept(self, terms: int) -> int:
-        return terms - terms % self.block if self.drops_remainder and terms > self.block else terms
+        block = self.block or terms
+        return terms - terms % block if self.drops_remainder and terms > block else terms
 
     def _scan(self, x: Tensor) -> Tensor:
         # PyTorch's own cumsum carries float64 on the CPU.
@@ -53,7 +55,8 @@ class Summation:
         return torch.from_numpy(sums.astype(np.float32))
 
     def _blocks(self, x: Tensor) -> Tensor:
-        return torch.nn.functional.pad(x, (0, -x.shape[-1] % self.block)).unflatten(-1, (-1, self.block))
+        block = self.block or x.shape[-1]
+        return torch.nn.functional.pad(x, (0, -x.shape[-1] % block)).unflatten(-1, (-1, block))
 
     def sum(self, x: Tensor, dims: Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
         axes = sorted(d % x.ndim for d in dims) if dims else list(range(x.ndim))
@@ -72,7 +75,9 @@ class Summation:
         total = a.new_zeros((*a.shape[:-1], b.shape[-1]), dtype=self.accumulator)
         terms = self._kept(a.shape[-1])
         blocks = zip(
-            a[..., :terms].split(self.block, -1), b[..., :terms, :].split(self.block, -2), strict=True
+            a[..., :terms].split(self.block or terms, -1),
+            b[..., :terms, :].split(self.block or terms, -2),
+            strict=True,
         )
         for left, right in blocks:
             total = (total + left @ right).to(self.accumulator)
@@ -80,7 +85,7 @@ class Summation:
 
 
 class Arithmetic(TorchDispatchMode):
-    """Rounds each operation's result with `step` and each matrix operand with `operands`; sums by `summation`."""
+    """Rounds each result with `step` and each matrix operand with `operands`, and sums by `summation`."""
 
     def __init__(
         self, step: Rounder | None = None, summation: Summation | None = None, operands: Rounder | None = None

@@ -1,6 +1,7 @@
 """Draws the corpus from a seed. Each case has a seed of its own, so any part can be built alone."""
 
 import hashlib
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from bench.corpus.common_faults import PRECISION, STORAGE, CommonFault
 from bench.corpus.draws import DISTRIBUTIONS, DTYPES, Draw
 from bench.corpus.evaluate import round_once, run_formula
 from bench.corpus.families import OPS
-from bench.corpus.kernels import faulty_kernel, right_kernels
+from bench.corpus.kernels import Kernel, faulty_kernel, right_kernels
 from bench.corpus.labels import Labeller
 from bench.corpus.records import Case, Fault, Op, Variant
 from bench.corpus.store import Labelled, Sample
@@ -88,12 +89,27 @@ def build(slot: Slot, device: str = "cpu") -> Sample:
     skipped = set() if draw.chance(JAX_SHARE) else {"jax"}
     if op.name == "rnn" and draw.size != "small":
         skipped |= {"sequential", "blocked"}
-    results = [labeller.label(k) for k in right_kernels(op, case, device) if k.name not in skipped]
-    results += _counted(op, labeller, draw, op.faults, wanted=2 if draw.size == "small" else 1)
-    for common, probability in ((PRECISION, 0.5), (STORAGE, 0.6)):
+    results = [
+        _label_if_it_runs(labeller, k) for k in right_kernels(op, case, device) if k.name not in skipped
+    ]
+    results += _counted(
+        op, labeller, draw, op.faults, wanted=2 + len(op.faults) // 12 if draw.size == "small" else 1
+    )
+    for common, probability in ((PRECISION, 0.9 if op.products else 0.4), (STORAGE, 0.6)):
         applicable = [fault for fault in common if fault.applies(op, case)]
         results += _counted(op, labeller, draw, applicable, wanted=int(draw.chance(probability)))
     return Sample(case, draw.distribution, draw.size, [result for result in results if result])
+
+
+def _label_if_it_runs(labeller: Labeller, kernel: Kernel) -> Labelled | None:
+    """A library may lack a kernel for some device, dtype or shape."""
+    try:
+        return labeller.label(kernel)
+    except RuntimeError as error:
+        if kernel.name not in ("pytorch", "jax"):
+            raise
+        warnings.warn(f"{kernel.name} cannot run a {labeller.case.op} case: {error}", stacklevel=1)
+        return None
 
 
 def _counted(

@@ -20,6 +20,8 @@ class CommonFault:
     fault: Fault
     run: Callable[[Base, Case, Any], Tensors]
     applies: Callable[[Op, Case], bool] = lambda op, case: True
+    mended: Callable[[Base, Case, Any], Tensors] | None = None
+    """The same kernel without the bug, where that is more than its base."""
 
 
 def _arithmetic(settings: Callable[[Case, Any], dict[str, Any]]) -> Callable[[Base, Case, Any], Tensors]:
@@ -91,6 +93,7 @@ PRECISION = [
         ),
         _arithmetic(lambda case, block: {"summation": Summation(block, case.dtype)}),
         lambda op, case: op.sums and case.is_half,
+        _arithmetic(lambda case, _: {"summation": Summation(None, case.dtype)}),
     ),
     CommonFault(
         Fault("tf32_operands", "Matrix operands are rounded or cut to TF32.", ("rounded", "cut")),
@@ -158,6 +161,7 @@ STORAGE = [
         Fault("sum_drops_tail", "Sums leave out the terms past the last whole vector.", (4, 16, 64)),
         _arithmetic(lambda case, block: {"summation": Summation(block, drops_remainder=True)}),
         lambda op, case: op.sums and op.name != "cumsum",
+        _arithmetic(lambda case, block: {"summation": Summation(block)}),
     ),
     CommonFault(
         Fault("output_transposed", "The output is written with its last two axes swapped."),

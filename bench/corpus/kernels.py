@@ -18,11 +18,13 @@ class Kernel:
     name: str
     run: Run
     stepwise: bool = False
-    """Whether it rounds intermediates to the tensors' dtype. Only the others may declare `compute: float32`."""
+    """Whether it rounds intermediates to the tensors' dtype, and so may not declare `compute: float32`."""
     breach: Breach = never
     """What is wrong with it on a case: always something for a faulty kernel."""
     unbounded: Run | None = None
     """For one that is stepwise by our own arithmetic, the same kernel with float32's range."""
+    mended: Run | None = None
+    """For a faulty one, the same kernel without the bug, where that is not plain `fused` or `eager`."""
 
 
 def _unrounded(
@@ -78,11 +80,17 @@ def faulty_kernel(op: Op, source: Fault | CommonFault, amount: Any = None, eager
     fault = source.fault if isinstance(source, CommonFault) else source
     name = ("eager_" if eager else "") + fault.name + ("" if amount is None else f"[{amount}]")
 
-    def run(case: Case) -> Tensors:
-        if isinstance(source, CommonFault):
-            results = source.run(partial(_unrounded, op, Variant(), eager), case, amount)
-        else:
-            results = _unrounded(op, Variant(fault.name, amount), eager, case)
-        return round_once(op, case, results)
+    def of_variant(variant: Variant) -> Run:
+        return from_formula(op, name, variant, eager).run
 
-    return Kernel(name, run, eager, lambda case: fault)
+    def of_common(run: Callable[..., Tensors]) -> Run:
+        return lambda case: round_once(op, case, run(partial(_unrounded, op, Variant(), eager), case, amount))
+
+    if isinstance(source, CommonFault):
+        run, mended = of_common(source.run), of_common(source.mended) if source.mended else None
+    else:
+        run, mended = (
+            of_variant(Variant(fault.name, amount)),
+            of_variant(Variant(fault.form)) if fault.form else None,
+        )
+    return Kernel(name, run, eager, lambda case: fault, mended=mended)

@@ -6,12 +6,13 @@ A kernel that is meant to be right is right on a case unless one of these holds:
    It is faulty if that counts. If not, the tensors that the breach cannot reach are still right.
 2. It rounds each step to float16, and that format's range raises a tensor's error by half over the same
    kernel's with float32's range. That is faulty if a finite answer was lost, and otherwise unscored.
-   A stepwise library kernel, whose steps cannot be seen, is unscored wherever the eager kernel breaks this rule.
+   A stepwise kernel whose steps cannot be seen is unscored wherever the eager kernel breaks this rule.
 3. It is not finite where the rounded truth is, or the reverse. It is unscored.
 
-A fault counts where, in some tensor, it changes a quarter of its base kernel's elements or moves one by 8
-roundoffs of the tensor's RMS, and its RMS error is at least 1.5 times the fused kernel's. One on an eager base must
-also have 1.5 times the eager kernel's error, or the base's own rounding would count as the fault.
+A fault counts where, in some tensor, it changes a quarter of the elements or moves one by 8 roundoffs of
+the tensor's RMS, and its RMS error is at least 1.5 times the fused kernel's. One built on a noisier kernel
+(eager, flash attention) must also have 1.5 times that kernel's error, or mere rounding would count as the
+fault.
 """
 
 import math
@@ -70,7 +71,7 @@ class Labeller:
             )
         if fault := kernel.breach(self.case):
             reached = {path: x for path, x in results.items() if path.startswith(fault.tensors)}
-            if self._counts(reached, self.eager if kernel.stepwise else self.fused):
+            if self._counts(reached, self._mended(kernel)):
                 return self._labelled(kernel, results, "faulty", fault)
             results = {path: x for path, x in results.items() if path not in reached}
         if any(math.isinf(self._error(path, x)) for path, x in results.items()):
@@ -82,9 +83,12 @@ class Labeller:
     def label_faulty(self, kernel: Kernel) -> Labelled | None:
         """None where the fault does not count."""
         results = kernel.run(self.case)
-        if self._counts(results, self.eager if kernel.stepwise else self.fused):
+        if self._counts(results, self._mended(kernel)):
             return self._labelled(kernel, results, "faulty", kernel.breach(self.case))
         return None
+
+    def _mended(self, kernel: Kernel) -> Tensors:
+        return kernel.mended(self.case) if kernel.mended else self.eager if kernel.stepwise else self.fused
 
     def _error(self, path: str, x: Tensor) -> float:
         return _rms(_distance(x, self.truth[path]))

@@ -72,6 +72,8 @@ class Fault:
     """Magnitudes or other settings, each of which makes a kernel."""
     tensors: tuple[str, ...] = ("",)
     """Prefixes of the paths that it can spoil."""
+    form: str = ""
+    """The accepted form that it is a bug in, if that is not the definition."""
 
 
 Breach = Callable[[Case], Fault | None]
@@ -128,7 +130,11 @@ class Op:
     output_dtype: Callable[[Case, str], torch.dtype] = lambda case, name: case.dtype
 
 
-def sums_in_16_bits(*tensors: str, where: Callable[[Case], bool] = always) -> Breach:
-    """The rule for a library kernel whose CPU version is known to keep these tensors' sums in their dtype."""
+def sums_in_16_bits(*tensors: str, where: Callable[[Case], bool] = always, device: str = "cpu") -> Breach:
+    """The rule for a library kernel that is known, on `device`, to keep these tensors' sums in their dtype.
+
+    Each use rests on the library's source or on an experiment, such as a sum of ones that stops at 256.
+    XLA does it wherever the backward pass sums over a broadcast.
+    """
     fault = Fault("library_narrow_sum", "The library keeps a running sum in 16 bits.", tensors=tensors)
-    return lambda case: fault if case.is_half and case.first.is_cpu and where(case) else None
+    return lambda case: fault if case.is_half and case.first.device.type == device and where(case) else None

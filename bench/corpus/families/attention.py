@@ -163,7 +163,11 @@ OPS = [
             Fault("shared_heads_not_summed", "A shared key head's gradient comes from one query head alone."),
             Fault("scale_wrong_power", "The scale is left out (power 0) or applied twice (power 2).", (0, 2)),
             Fault("backward_misses_scale", "The gradients of q and k leave out the scale."),
-            Fault("flash_output_not_rescaled", "The running output is not rescaled when the maximum rises."),
+            Fault(
+                "flash_output_not_rescaled",
+                "The running output is not rescaled when the maximum rises.",
+                form="flash",
+            ),
         ],
         cases=105,
         products=True,

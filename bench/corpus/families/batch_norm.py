@@ -12,7 +12,19 @@ from bench.corpus.arithmetic import differentiated_as
 from bench.corpus.draws import Draw
 from bench.corpus.families import moments as m
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Case, Drawn, Fault, Form, Inputs, Library, Op, Tensors, Variant
+from bench.corpus.records import (
+    Attrs,
+    Case,
+    Drawn,
+    Fault,
+    Form,
+    Inputs,
+    Library,
+    Op,
+    Tensors,
+    Variant,
+    sums_in_16_bits,
+)
 
 
 def _running(a: Attrs, t: Inputs, mean: Any, variance: Any, n: int, v: Variant) -> dict[str, Any]:
@@ -115,7 +127,9 @@ OPS = [
             ),
             omits=("gradients.mean", "gradients.variance"),
         ),
-        Library(_jax),
+        Library(
+            _jax, breach=sums_in_16_bits("gradients", where=lambda case: case.inputs["scale"].itemsize == 2)
+        ),
         [Form("folded", also_eager=True), *m.forms(_rows, lambda case: case.attrs.is_training)],
         [
             *m.EPSILON_FAULTS,

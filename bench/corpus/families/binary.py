@@ -9,7 +9,7 @@ from torch import Tensor
 from bench.corpus.arithmetic import with_gradient, with_gradients
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant
+from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
 
 _NUMPY_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}
 
@@ -62,7 +62,12 @@ def _op(name: str, faults: Sequence[Fault] = (), forms: Sequence[Form] = ()) -> 
         formula,
         # Its backward pass rounds each element before broadcast axes are summed.
         Library(lambda a, t: getattr(torch, name)(t.a, t.b), stepwise=True),
-        Library(lambda a, t: getattr(jnp, _NUMPY_NAMES.get(name, name))(t.a, t.b)),
+        Library(
+            lambda a, t: getattr(jnp, _NUMPY_NAMES.get(name, name))(t.a, t.b),
+            breach=sums_in_16_bits(
+                "gradients.b", where=lambda case: case.inputs["b"].shape != case.first.shape
+            ),
+        ),
         forms,
         [
             Fault("broadcast_by_tiling", "b is indexed modulo its size instead of being broadcast."),

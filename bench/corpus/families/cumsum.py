@@ -41,7 +41,7 @@ OPS = [
         "cumsum",
         _draw,
         cumsum,
-        Library(lambda a, t: t.x.cumsum(a.axis)),
+        Library(lambda a, t: t.x.cumsum(a.axis), breach=sums_in_16_bits("", device="cuda")),
         Library(lambda a, t: jnp.cumsum(t.x, a.axis), breach=sums_in_16_bits("")),
         [Form("doubling")],
         [

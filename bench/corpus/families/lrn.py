@@ -1,13 +1,11 @@
 """Local response normalisation."""
 
-import math
-
 import jax
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.corpus.arithmetic import through, with_gradient
+from bench.corpus.arithmetic import with_gradient
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
 from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant
@@ -36,13 +34,13 @@ def lrn(a: Attrs, t: Inputs, v: Variant) -> Tensor:
     beta = 0.75 if v("beta_hard_coded") else a.beta
     squares = x * x
     if v("squares_overflow_float16"):
-        squares = squares.masked_fill(through(torch.float16)(squares).isinf(), math.inf)
+        squares = parts.overflow_float16(squares)
     base = (1.0 if v("bias_hard_coded") else a.bias) + alpha * _window_sum(squares, before, after, v)
     if v("backward_misses_window_term"):
         base = base.detach()
     y = x * torch.exp(-beta * base.log()) if v("exp_log") else x / base**beta
     if v("closed_form_backward", "backward_window_not_mirrored"):
-        saved = v.stored(y) if v("closed_form_backward") else y.detach()
+        saved = v.stored(y)
         reach = (after, before) if v("closed_form_backward") else (before, after)
         y = with_gradient(
             y,
@@ -100,7 +98,11 @@ OPS = [
             Fault("bias_hard_coded", "The bias is always 1."),
             Fault("squares_overflow_float16", "Squares are held in float16, where they overflow."),
             Fault("backward_misses_window_term", "The backward pass treats the denominator as a constant."),
-            Fault("backward_window_not_mirrored", "The backward pass does not mirror an even window."),
+            Fault(
+                "backward_window_not_mirrored",
+                "The backward pass does not mirror an even window.",
+                form="closed_form_backward",
+            ),
         ],
         cases=90,
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 from bench.corpus.arithmetic import differentiated_as, with_gradient
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant
+from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
 
 
 def _operands(a: Attrs, t: Inputs) -> tuple[Any, Any]:
@@ -68,14 +68,14 @@ OPS = [
         matmul,
         # With batches, it rounds the product before the bias is added and before batches are summed.
         Library(_pytorch, stepwise=True),
-        Library(_jax),
+        Library(_jax, breach=sums_in_16_bits("gradients.bias")),
         [Form("split_k")],
         [
             Fault("transpose_ignored", "A transposed operand is read as if it were not."),
             Fault("last_term_dropped", "The loop ends one term early."),
             Fault("batch_stride_zero", "Every batch uses the first batch of b."),
             Fault("bias_ignored", "The bias is not added."),
-            Fault("bias_added_per_split", "Each half of a split-K product adds the bias."),
+            Fault("bias_added_per_split", "Each half of a split-K product adds the bias.", form="split_k"),
             Fault("bias_gradient_averaged", "The bias's gradient is a mean over rows, not a sum."),
             Fault(
                 "broadcast_gradient_not_summed", "A broadcast operand's gradient comes from one batch alone."

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from bench.corpus.arithmetic import differentiated_as, through, with_gradient
+from bench.corpus.arithmetic import differentiated_as, with_gradient
+from bench.corpus.families import parts
 from bench.corpus.records import Breach, Case, Fault, Form, Variant
 
 EPSILON_FAULTS = [
@@ -67,7 +68,7 @@ def _welford(x: Tensor) -> tuple[Tensor, Tensor]:
 def mean_square(x: Tensor, v: Variant) -> Tensor:
     squares, n = x * x, x.shape[-1]
     if v("squares_overflow_float16"):
-        squares = squares.masked_fill(through(torch.float16)(squares).isinf(), math.inf)
+        squares = parts.overflow_float16(squares)
     result = squares.mean(-1, keepdim=True)
     if v("bessel_in_normalisation"):
         return result * (n / max(n - 1, 1))

@@ -78,16 +78,19 @@ def windows(x: Tensor, window: Sequence[int], strides: Sequence[int], dilations:
     return x.flatten(-len(window))
 
 
-def maximum_of(x: Tensor, v: Variant) -> Tensor:
-    """Over the last axis."""
+def maximum_of(x: Tensor, v: Variant, shares_ties: bool) -> Tensor:
+    """Over the last axis. Tied maxima share the gradient equally, or else the first takes it all."""
     if v("nan_dropped"):
         x = x.masked_fill(x.isnan(), -math.inf)
-    y = x.amax(-1)
-    if v("first_of_ties"):
-        return x.max(-1).values
+    y = x.amax(-1) if shares_ties else x.max(-1).values
     if v("ties_all_get_gradient"):
         return with_gradient(y, x, lambda dy: dy[..., None] * (x == y[..., None]))
     return y.clamp(min=0) if v("max_starts_at_zero") else y
+
+
+def overflow_float16(x: Tensor) -> Tensor:
+    """float16's range without its rounding, so that the overflow is the only fault."""
+    return x * torch.where(x.half().isinf(), math.inf, 1.0)
 
 
 def relu(x: Tensor, v: Variant) -> Tensor:

@@ -57,7 +57,7 @@ def avg_pool(a: Attrs, t: Inputs, v: Variant) -> Tensor:
 def max_pool(a: Attrs, t: Inputs, v: Variant) -> Tensor:
     fill = 0.0 if v("padded_with_zero") else -math.inf
     cells = _cells(a, parts.read_image(a, t.x, v), v, fill, fill)
-    y = parts.maximum_of(cells, v)
+    y = parts.maximum_of(cells, v, shares_ties=v("ties_shared"))
     return parts.write_image(a, differentiated_as(y, cells.mean(-1)) if v("backward_of_average") else y, v)
 
 
@@ -138,7 +138,7 @@ OPS = [
         max_pool,
         Library(lambda a, t: _pytorch("max", a, t), _is_symmetric, _SCATTERS),
         Library(_jax_max, lambda case: not case.attrs.ceil_mode, _SCATTERS),
-        [Form("first_of_ties")],
+        [Form("ties_shared")],
         [
             *_SHARED,
             *parts.MAXIMUM_FAULTS,

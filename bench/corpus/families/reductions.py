@@ -48,7 +48,8 @@ def _reduced(x: Tensor, kind: str, v: Variant) -> Tensor:
     if v("last_term_dropped") and n > 1:
         x = x[..., :-1]
     if kind in ("max", "min"):
-        return parts.maximum_of(x, v) if kind == "max" else -parts.maximum_of(-x, v)
+        sign = 1 if kind == "max" else -1
+        return sign * parts.maximum_of(sign * x, v, shares_ties=not v("first_of_ties"))
     if v("first_term_twice"):
         x = torch.cat([x[..., :1], x], -1)
     if v("nan_skipped"):

@@ -135,7 +135,7 @@ def _draw(d: Draw) -> Drawn:
     elif d.size == "long":
         mode = d.pick("lstm", "lstm", "gru", "rnn_tanh")
         steps, batch, hidden, layers, sides = 1000, d.integer(1, 2), d.pick(16, 24, 32), 1, 1
-        gain = d.magnitude(1, 2) if mode == "rnn_tanh" else d.magnitude(1.5, 5)
+        gain = d.magnitude(1, 2.5) if mode == "rnn_tanh" else d.magnitude(2.5, 8)
     time_major, rate = d.chance(0.7), d.pick(0.0, 0.2, 0.5) if layers > 1 else 0.0
     leading = [steps, batch] if time_major else [batch, steps]
     inputs = {"x": d.data([*leading, width])}
@@ -189,6 +189,14 @@ def _pytorch_applies(case: Case) -> bool:
     return not case.attrs.dropout and (lengths is None or bool(lengths.all()))
 
 
+def _runs_step_by_step(case: Case) -> bool:
+    """oneDNN takes over an unpacked bfloat16 LSTM where the processor allows, and its sums are wide."""
+    fits = (
+        case.attrs.mode == "lstm" and case.dtype == torch.bfloat16 and "sequence_lengths" not in case.inputs
+    )
+    return not (fits and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 OPS = [
     Op(
         "rnn",
@@ -196,7 +204,10 @@ OPS = [
         rnn,
         # Autograd adds each step's share of the parameters' gradients in their own dtype.
         Library(
-            _pytorch, _pytorch_applies, sums_in_16_bits("gradients.weight", "gradients.bias"), stepwise=True
+            _pytorch,
+            _pytorch_applies,
+            sums_in_16_bits("gradients.weight_hh", "gradients.bias_hh", where=_runs_step_by_step),
+            stepwise=True,
         ),
         faults=[
             Fault("lstm_gate_order", "The LSTM's gates are read in another order.", ("igfo", "iofg", "ifog")),
@@ -228,6 +239,6 @@ OPS = [
         ],
         cases=120,
         products=True,
-        long_share=0.1,
+        long_share=0.14,
     )
 ]

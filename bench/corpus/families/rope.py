@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bench.corpus.arithmetic import differentiated_as
 from bench.corpus.draws import Draw
-from bench.corpus.records import Attrs, Drawn, Fault, Inputs, Library, Op, Variant
+from bench.corpus.records import Attrs, Drawn, Fault, Inputs, Library, Op, Variant, sums_in_16_bits
 
 
 def _rotate(library: Any, x: Any, cos: Any, sin: Any, interleaved: bool) -> Any:
@@ -44,7 +44,10 @@ OPS = [
         _draw,
         rope,
         Library(lambda a, t: _rotate(torch, t.x, t.cos, t.sin, a.interleaved), stepwise=True),
-        Library(lambda a, t: _rotate(jnp, t.x, t.cos, t.sin, a.interleaved)),
+        Library(
+            lambda a, t: _rotate(jnp, t.x, t.cos, t.sin, a.interleaved),
+            breach=sums_in_16_bits("gradients.cos", "gradients.sin"),
+        ),
         faults=[
             Fault("pairing_swapped", "Interleaved pairs are confused with split halves."),
             Fault("rotation_reversed", "The sine has the wrong sign."),

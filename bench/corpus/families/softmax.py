@@ -10,12 +10,16 @@ from torch import Tensor
 from bench.corpus.arithmetic import with_gradient
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant
+from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
 
 NORMALISER_FAULTS = [
     parts.SHORT_LOG2E,
     Fault("maximum_not_subtracted", "The maximum is not subtracted, so exp overflows or vanishes."),
-    Fault("online_sum_not_rescaled", "The running sum is not rescaled when the running maximum rises."),
+    Fault(
+        "online_sum_not_rescaled",
+        "The running sum is not rescaled when the running maximum rises.",
+        form="online",
+    ),
     Fault("padding_lanes_counted", "Lanes past the row's end hold 0, not minus infinity.", (8, 32)),
     Fault("epsilon_in_denominator", "An epsilon is added to the sum of exponentials.", (1e-3, 1e-5)),
     Fault("backward_misses_sum_term", "The backward pass treats the normaliser as a constant."),
@@ -95,7 +99,7 @@ OPS = [
         lambda d: _draw(d, 0.15),
         _along_axis(probabilities),
         Library(lambda a, t: t.x.softmax(a.axis)),
-        Library(lambda a, t: jax.nn.softmax(t.x, a.axis)),
+        Library(lambda a, t: jax.nn.softmax(t.x, a.axis), breach=sums_in_16_bits("gradients")),
         [*NORMALISER_FORMS, SAVED_OUTPUT],
         [*_FAULTS, Fault("backward_diagonal_only", "The backward pass uses only the Jacobian's diagonal.")],
         long_share=0.08,
@@ -105,7 +109,7 @@ OPS = [
         lambda d: _draw(d, 0),
         _along_axis(log_probabilities),
         Library(lambda a, t: t.x.log_softmax(a.axis)),
-        Library(lambda a, t: jax.nn.log_softmax(t.x, a.axis)),
+        Library(lambda a, t: jax.nn.log_softmax(t.x, a.axis), breach=sums_in_16_bits("gradients")),
         [*NORMALISER_FORMS, SAVED_OUTPUT],
         [*_FAULTS, LOG_OF_SOFTMAX],
         cases=42,
