@@ -65,11 +65,12 @@ def right_kernels(op: Op, case: Case, device: str = "cpu") -> Iterator[Kernel]:
             if form.also_eager and case.is_half:
                 yield from_formula(op, f"eager_{form.name}", Variant(form.name), eager=True)
     if op.pytorch.applies(case):
+        library = op.pytorch
         yield Kernel(
             "pytorch",
-            lambda case: run_pytorch(op.pytorch, case.to(device)),
-            op.pytorch.stepwise and case.is_half,
-            lambda case: op.pytorch.breach(case.to(device)),
+            lambda case: run_pytorch(library, case.to(device)),
+            case.is_half and library.stepwise(case.to(device)),
+            lambda case: library.breach(case.to(device)),
         )
     if op.jax and op.jax.applies(case):
         yield Kernel("jax", partial(run_jax, op.jax), case.is_half, op.jax.breach)

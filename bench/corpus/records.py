@@ -107,7 +107,7 @@ class Library:
     call: Callable[[Attrs, Inputs], Any]
     applies: Callable[[Case], bool] = always
     breach: Breach = never
-    stepwise: bool = False
+    stepwise: Callable[[Case], bool] = lambda case: False
     """Whether it rounds intermediates to the tensors' dtype, and so may not declare `compute: float32`."""
     omits: tuple[str, ...] = ()
     """Paths that it does not compute."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from bench.corpus.arithmetic import differentiated_as, with_gradients
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts, softmax
-from bench.corpus.records import Attrs, Case, Drawn, Fault, Form, Inputs, Library, Op, Variant
+from bench.corpus.records import Attrs, Case, Drawn, Fault, Form, Inputs, Library, Op, Variant, always
 
 
 def _bias(a: Attrs, t: Inputs, v: Variant) -> Tensor:
@@ -135,7 +135,7 @@ OPS = [
         _draw,
         attention,
         # Its fused kernels round the scores' gradient, and shared heads' gradients before they are summed.
-        Library(_pytorch, stepwise=True),
+        Library(_pytorch, stepwise=always),
         Library(_jax, _jax_applies),
         [
             Form("flash"),

@@ -111,6 +111,10 @@ def _jax(a: Attrs, t: Inputs) -> dict[str, jax.Array]:
     return {"y": jax.nn.relu(y) if a.activation == "relu" else y} | running
 
 
+def _has_half_parameters(case: Case) -> bool:
+    return case.inputs["scale"].itemsize == 2
+
+
 def _rows(case: Case) -> Tensor:
     return parts.channels_first(case.attrs, case.first).transpose(0, 1).flatten(1)
 
@@ -125,11 +129,11 @@ OPS = [
             lambda case: (
                 set(case.grad_outputs) <= {"y"} and not (case.is_half and "side_input" in case.inputs)
             ),
+            # It normalises with statistics that were rounded to the parameters' dtype.
+            stepwise=_has_half_parameters,
             omits=("gradients.mean", "gradients.variance"),
         ),
-        Library(
-            _jax, breach=sums_in_16_bits("gradients", where=lambda case: case.inputs["scale"].itemsize == 2)
-        ),
+        Library(_jax, breach=sums_in_16_bits("gradients", where=_has_half_parameters)),
         [Form("folded", also_eager=True), *m.forms(_rows, lambda case: case.attrs.is_training)],
         [
             *m.EPSILON_FAULTS,

@@ -9,7 +9,18 @@ from torch import Tensor
 from bench.corpus.arithmetic import with_gradient, with_gradients
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
+from bench.corpus.records import (
+    Attrs,
+    Drawn,
+    Fault,
+    Form,
+    Inputs,
+    Library,
+    Op,
+    Variant,
+    always,
+    sums_in_16_bits,
+)
 
 _NUMPY_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "pow": "power"}
 
@@ -61,7 +72,7 @@ def _op(name: str, faults: Sequence[Fault] = (), forms: Sequence[Form] = ()) -> 
         lambda d: _draw(name, d),
         formula,
         # Its backward pass rounds each element before broadcast axes are summed.
-        Library(lambda a, t: getattr(torch, name)(t.a, t.b), stepwise=True),
+        Library(lambda a, t: getattr(torch, name)(t.a, t.b), stepwise=always),
         Library(
             lambda a, t: getattr(jnp, _NUMPY_NAMES.get(name, name))(t.a, t.b),
             breach=sums_in_16_bits(

@@ -10,7 +10,18 @@ from torch import Tensor
 from bench.corpus.arithmetic import differentiated_as
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
+from bench.corpus.records import (
+    Attrs,
+    Drawn,
+    Fault,
+    Form,
+    Inputs,
+    Library,
+    Op,
+    Variant,
+    always,
+    sums_in_16_bits,
+)
 
 
 def _correlate(a: Attrs, x: Tensor, w: Tensor, v: Variant) -> Tensor:
@@ -97,7 +108,7 @@ OPS = [
         "conv",
         _draw,
         conv,
-        Library(_pytorch, stepwise=True),
+        Library(_pytorch, stepwise=always),
         Library(_jax, breach=sums_in_16_bits("gradients.bias")),
         [Form("tap_by_tap")],
         [

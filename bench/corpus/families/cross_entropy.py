@@ -7,7 +7,7 @@ from torch import Tensor
 from bench.corpus.arithmetic import differentiated_as
 from bench.corpus.draws import Draw
 from bench.corpus.families import softmax
-from bench.corpus.records import Attrs, Drawn, Fault, Inputs, Library, Op, Variant, sums_in_16_bits
+from bench.corpus.records import Attrs, Drawn, Fault, Inputs, Library, Op, Variant, always, sums_in_16_bits
 
 
 def cross_entropy(a: Attrs, t: Inputs, v: Variant) -> Tensor:
@@ -65,7 +65,7 @@ OPS = [
         Library(
             _pytorch,
             breach=sums_in_16_bits("outputs.y", where=lambda case: case.attrs.reduction != "none"),
-            stepwise=True,
+            stepwise=always,
         ),
         forms=[*softmax.NORMALISER_FORMS, softmax.SAVED_OUTPUT],
         faults=[

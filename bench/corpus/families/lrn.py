@@ -8,7 +8,7 @@ from torch import Tensor
 from bench.corpus.arithmetic import with_gradient
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant
+from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, always
 
 
 def _window_sum(x: Tensor, before: int, after: int, v: Variant) -> Tensor:
@@ -83,7 +83,7 @@ OPS = [
         _draw,
         lrn,
         # On the CPU its 3-D pooling has no 16-bit kernel.
-        Library(_pytorch, lambda case: case.first.ndim == 3 or not case.is_half, stepwise=True),
+        Library(_pytorch, lambda case: case.first.ndim == 3 or not case.is_half, stepwise=always),
         Library(_jax),
         [Form("exp_log"), Form("closed_form_backward", lambda case: bool(case.grad_outputs))],
         [

@@ -10,7 +10,18 @@ from torch import Tensor
 from bench.corpus.arithmetic import differentiated_as, with_gradient
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
+from bench.corpus.records import (
+    Attrs,
+    Drawn,
+    Fault,
+    Form,
+    Inputs,
+    Library,
+    Op,
+    Variant,
+    always,
+    sums_in_16_bits,
+)
 
 
 def _operands(a: Attrs, t: Inputs) -> tuple[Any, Any]:
@@ -67,7 +78,7 @@ OPS = [
         _draw,
         matmul,
         # With batches, it rounds the product before the bias is added and before batches are summed.
-        Library(_pytorch, stepwise=True),
+        Library(_pytorch, stepwise=always),
         Library(_jax, breach=sums_in_16_bits("gradients.bias")),
         [Form("split_k")],
         [

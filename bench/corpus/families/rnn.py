@@ -19,6 +19,7 @@ from bench.corpus.records import (
     Op,
     Tensors,
     Variant,
+    always,
     sums_in_16_bits,
 )
 
@@ -207,7 +208,7 @@ OPS = [
             _pytorch,
             _pytorch_applies,
             sums_in_16_bits("gradients.weight_hh", "gradients.bias_hh", where=_runs_step_by_step),
-            stepwise=True,
+            stepwise=always,
         ),
         faults=[
             Fault("lstm_gate_order", "The LSTM's gates are read in another order.", ("igfo", "iofg", "ifog")),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bench.corpus.arithmetic import differentiated_as
 from bench.corpus.draws import Draw
-from bench.corpus.records import Attrs, Drawn, Fault, Inputs, Library, Op, Variant, sums_in_16_bits
+from bench.corpus.records import Attrs, Drawn, Fault, Inputs, Library, Op, Variant, always, sums_in_16_bits
 
 
 def _rotate(library: Any, x: Any, cos: Any, sin: Any, interleaved: bool) -> Any:
@@ -43,7 +43,7 @@ OPS = [
         "rope",
         _draw,
         rope,
-        Library(lambda a, t: _rotate(torch, t.x, t.cos, t.sin, a.interleaved), stepwise=True),
+        Library(lambda a, t: _rotate(torch, t.x, t.cos, t.sin, a.interleaved), stepwise=always),
         Library(
             lambda a, t: _rotate(jnp, t.x, t.cos, t.sin, a.interleaved),
             breach=sums_in_16_bits("gradients.cos", "gradients.sin"),

@@ -10,7 +10,18 @@ from torch import Tensor
 from bench.corpus.arithmetic import with_gradient
 from bench.corpus.draws import Draw
 from bench.corpus.families import parts
-from bench.corpus.records import Attrs, Drawn, Fault, Form, Inputs, Library, Op, Variant, sums_in_16_bits
+from bench.corpus.records import (
+    Attrs,
+    Case,
+    Drawn,
+    Fault,
+    Form,
+    Inputs,
+    Library,
+    Op,
+    Variant,
+    sums_in_16_bits,
+)
 
 NORMALISER_FAULTS = [
     parts.SHORT_LOG2E,
@@ -90,6 +101,10 @@ def _draw(d: Draw, masked_share: float) -> Drawn:
     return {"axis": axis}, {"x": x}
 
 
+def _along_rows(case: Case) -> bool:
+    return case.attrs.axis == case.first.ndim - 1
+
+
 LOG_OF_SOFTMAX = Fault("log_of_softmax", "Takes the log of probabilities, plus this epsilon.", (0.0, 1e-7))
 SAVED_OUTPUT = Form("closed_form_backward", lambda case: bool(case.grad_outputs))
 _FAULTS = [*NORMALISER_FAULTS, Fault("axis_ignored", "The last axis is used, whatever `axis` says.")]
@@ -98,7 +113,11 @@ OPS = [
         "softmax",
         lambda d: _draw(d, 0.15),
         _along_axis(probabilities),
-        Library(lambda a, t: t.x.softmax(a.axis)),
+        # On the CPU, across rows, it stores the exponentials before it divides them.
+        Library(
+            lambda a, t: t.x.softmax(a.axis),
+            stepwise=lambda case: case.first.is_cpu and not _along_rows(case),
+        ),
         Library(lambda a, t: jax.nn.softmax(t.x, a.axis), breach=sums_in_16_bits("gradients")),
         [*NORMALISER_FORMS, SAVED_OUTPUT],
         [*_FAULTS, Fault("backward_diagonal_only", "The backward pass uses only the Jacobian's diagonal.")],
@@ -108,7 +127,11 @@ OPS = [
         "log_softmax",
         lambda d: _draw(d, 0),
         _along_axis(log_probabilities),
-        Library(lambda a, t: t.x.log_softmax(a.axis)),
+        # On the CPU, along rows, it rounds the sum of exponentials and its logarithm.
+        Library(
+            lambda a, t: t.x.log_softmax(a.axis),
+            stepwise=lambda case: case.first.is_cpu and _along_rows(case),
+        ),
         Library(lambda a, t: jax.nn.log_softmax(t.x, a.axis), breach=sums_in_16_bits("gradients")),
         [*NORMALISER_FORMS, SAVED_OUTPUT],
         [*_FAULTS, LOG_OF_SOFTMAX],

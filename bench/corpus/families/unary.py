@@ -88,7 +88,7 @@ def _op(
         name,
         lambda d: _draw(d, **domain),
         lambda a, t, v: variants[v.name](t.x, v) if v.name else (definition or pytorch)(t.x),
-        Library(lambda a, t: pytorch(t.x), stepwise=stepwise),
+        Library(lambda a, t: pytorch(t.x), stepwise=lambda case: stepwise),
         Library(lambda a, t: jax_function(t.x)),
         [Form(form) for form in forms],
         [fault for fault, _ in faults],
