@@ -125,7 +125,7 @@ def test_the_openapi_document_is_current_and_its_examples_run(service):
         ("/v1/verify", SUM | {"backends": []}, 422, "backends", "nothing to judge"),
         ("/v1/verify", SUM | {"backend": "numpy"}, 422, "backend", "backends"),
         ("/v1/verify", RIGHT | {"baseline": "yours"}, 422, "baseline", "mine"),
-        ("/v1/verify", SUM | {"\ud800": 1}, 422, "\ud800", "unknown"),
+        ("/v1/verify", SUM | {"\ud800": 1}, 422, "body", "surrogate"),
         ("/v1/verify?backends=c", SUM, 422, "backends", "query string"),
         (
             "/v1/verify",
@@ -138,7 +138,7 @@ def test_the_openapi_document_is_current_and_its_examples_run(service):
         ("/v1/run", SUM | {"backend": "refrence"}, 422, "backend", "did you mean 'reference'"),
         ("/v1/reports", SUM, 405, None, "POST /v1/reports"),
     ],
-    ids=ascii,
+    ids=lambda value: "" if isinstance(value, dict) else None,
 )
 def test_refused_posts(service, path, case, status, field, words):
     problem = refusal(service.client.post(path, content=json.dumps(case)), status)

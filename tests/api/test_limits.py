@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.api.serving import eventually, refusal, serving
+from tests.api.serving import refusal, serving
 from tests.api.test_calls import RIGHT, SUM
 
 MEBIBYTE = 2**20
@@ -25,7 +25,8 @@ def service(tmp_path_factory):
 @contextmanager
 def unfinished_post(service, length):
     with socket.create_connection(("127.0.0.1", service.client.base_url.port), timeout=60) as connection:
-        connection.sendall(b"POST /v1/run HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % length)
+        head = f"POST /v1/run HTTP/1.1\nHost: localhost\nExpect: 100-continue\nContent-Length: {length}\n\n"
+        connection.sendall(head.replace("\n", "\r\n").encode())
         yield connection
 
 
@@ -42,16 +43,18 @@ def test_a_declared_size_is_refused_before_the_body_is_sent(service):
 
 
 def test_a_case_past_the_memory_budget_is_refused(service):
-    x = {"dtype": "int8", "shape": [1, 8 * MEBIBYTE], "random": {}}
+    x = {"shape": [MEBIBYTE - 64, 1], "random": {}}
     candidates = {str(number): {"outputs": {"y": [0]}} for number in range(64)}
-    case = SUM | {"attrs": {"kind": "max", "axes": [0]}, "inputs": {"x": x | {"shape": [1, 7 * MEBIBYTE]}}}
-    answer = service.client.post("/v1/verify", json=case | {"candidates": candidates})
+    case = SUM | {"inputs": {"x": x}, "gradients": True, "candidates": candidates}
+    answer = service.client.post("/v1/verify", json=case)
     assert "OPVERIFY_MEMORY_BUDGET" in refusal(answer, 413)["detail"]
 
 
 def test_a_full_house_is_told_to_retry_and_stalled_bodies_give_way(service):
     with unfinished_post(service, 10) as first, unfinished_post(service, 10) as second:
-        answer = eventually(lambda: (sent := service.client.post("/v1/run")).status_code == 429 and sent)
+        for connection in (first, second):
+            assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        refusal(answer := service.client.post("/v1/run"), 429)
         assert int(answer.headers["retry-after"]) > 0
         assert service.client.get("/healthz").status_code == 200
         for connection in (first, second):

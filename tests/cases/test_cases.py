@@ -83,7 +83,7 @@ def test_every_encoding_gives_the_same_case(body, content_type):
 
 
 @pytest.mark.parametrize(
-    "parts", [["numpy", "jax:cpu"], ["numpy, jax:cpu"], ['["numpy", "jax:cpu", "numpy"]']]
+    "parts", [["numpy", "jax:cpu"], ["NumPy, JAX:cpu"], ['["numpy", "jax:cpu", "numpy"]']]
 )
 def test_backends_in_a_form(parts):
     body = form(("case", json.dumps(SUM)), *(("backends", part) for part in parts))
@@ -215,6 +215,17 @@ def test_junk_in_any_field_is_accepted_or_refused(name, junk):
     except InvalidCase:
         return
     assert cases.from_case_file(as_file(case)).call.outputs == case.call.outputs
+
+
+def test_case_files_written_by_other_libraries_are_read_and_rewritten(vectors):
+    files = sorted(vectors.rglob("*.safetensors"))
+    assert files
+    for file in files:
+        _, tensors = casefile.read(content := file.read_bytes())
+        _, rewritten = casefile.read(as_file(cases.decode(content)))
+        assert {path: x.tobytes() for path, x in rewritten.items()} == {
+            path: x.tobytes() for path, x in tensors.items()
+        }, file.name
 
 
 def test_cases_need_no_server():

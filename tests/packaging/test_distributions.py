@@ -48,7 +48,10 @@ def test_the_sdist_has_every_source_file(sdist):
 def test_without_a_compiler_the_wheel_serves_all_but_c(sdist, tmp_path):
     with zipfile.ZipFile(built("wheel", sdist, CC="false")) as wheel:
         wheel.extractall(site := tmp_path / "site")
-    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"opverify", "opverify_backends"}
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {
+        "opverify",
+        "opverify_backends",
+    }
     # An editable install's import hook would otherwise supply whatever the wheel lacks.
     hook_off = "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in repr(f)]"
     (site / "sitecustomize.py").write_text(hook_off)

@@ -1,6 +1,7 @@
 """Every error as application/problem+json (RFC 9457)."""
 
 import json
+import logging
 import reprlib
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -56,6 +57,9 @@ async def _answer(request: Request, error: Exception) -> Response:
             return problem(422, f"{field}: got {reprlib.repr(first['input'])}. {first['msg']}.", field)
         case Busy() | StoreError():
             return problem(503, f"{error} Try again shortly.", headers=RETRY)
+        case MemoryError() | OSError():
+            logging.getLogger("uvicorn.error").error("The machine is short of resources", exc_info=error)
+            return problem(503, "The service is short of memory, processes or files.", headers=RETRY)
         case HTTPException(status_code=404 | 405) if error.detail == HTTPStatus(error.status_code).phrase:
             detail = f"There is no {request.method} {request.scope['path']}. /docs lists the calls."
             return problem(error.status_code, detail, headers=error.headers)
@@ -65,5 +69,6 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 
 def install(app: FastAPI) -> None:
-    for kind in (InvalidCase, RequestValidationError, Busy, StoreError, HTTPException, Exception):
+    refusals = (InvalidCase, RequestValidationError, HTTPException)
+    for kind in (*refusals, Busy, StoreError, MemoryError, OSError, Exception):
         app.add_exception_handler(kind, _answer)

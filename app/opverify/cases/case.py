@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opverify import ops
-from opverify.backend import Call, Result, by_path
+from opverify.backend import Call, Result
 from opverify.cases.request import Candidate, CaseRequest
 from opverify.errors import InvalidCase, LimitExceeded, parse, unknown_name
 from opverify.judge.options import Options
@@ -79,7 +79,7 @@ def build(fields: Mapping[str, Any], allowance: Allowance | None = None) -> Case
 
 
 def result_bytes(call: Call) -> int:
-    return sum(spec.size * spec.dtype.itemsize for spec in by_path(call.outputs, call.gradients).values())
+    return sum(spec.size * spec.dtype.itemsize for spec in call.specs.values())
 
 
 def _random_upstream(call: Call, seed: int) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def _printable(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_printable)]
-BackendName = Annotated[Name, AfterValidator(str.strip)]
+BackendName = Annotated[Name, AfterValidator(lambda name: name.strip().lower())]
 
 
 class Candidate(StrictModel):

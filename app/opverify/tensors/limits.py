@@ -18,7 +18,7 @@ class Limits(BaseModel):
     """A request's body, its tensors once unpacked, and its results, each."""
     max_json_values: PositiveInt = 1 << 25
     """Values written out in JSON, where each costs far more memory than in a case file."""
-    max_work: float = Field(2e11, gt=0)
+    max_work: float = Field(1e11, gt=0)
     """Operations that judging may take, as `opverify.ops.cost` counts them."""
 
 

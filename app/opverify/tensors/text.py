@@ -20,6 +20,7 @@ def load(source: Buffer, path: str, allowance: Allowance | None = None) -> Any:
         for name, value in pairs:
             if name in fields:
                 raise InvalidCase(path, f"has the key {reprlib.repr(name)} twice. Give it once.")
+            name.encode()  # an escape can spell a lone surrogate, which no message could quote
             fields[name] = value
         return fields
 

@@ -13,7 +13,7 @@ from opverify.cases import REFERENCE
 from opverify.errors import InvalidCase, unknown_name
 from opverify.settings import Settings
 from opverify.workers import kernels
-from opverify.workers.failures import Busy, WorkerFailure
+from opverify.workers.failures import WorkerFailure
 from opverify.workers.pool import Pool
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Backends:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         found = sorted(entry_points(group=kernels.GROUP), key=lambda entry: entry.name)
-        self._entries = {entry.name: entry for entry in found if entry.name != REFERENCE}
+        self._entries = {entry.name.lower(): entry for entry in found if entry.name.lower() != REFERENCE}
         self._probes: dict[str, Future[Description | str]] = {name: Future() for name in self._entries}
         by_module = defaultdict(list)
         for entry in self._entries.values():
@@ -76,7 +76,7 @@ class Backends:
         broken = _attempt(partial(pool.call, load, seconds, load=load))
         for entry in entries:
             probe = partial(pool.call, partial(kernels.describe, entry.value), seconds, load=load)
-            self._probes[entry.name].set_result(broken or _attempt(probe))
+            self._probes[entry.name.lower()].set_result(broken or _attempt(probe))
 
 
 def _module(entry: EntryPoint) -> str:
@@ -88,5 +88,5 @@ def _attempt(step: Callable[[], T]) -> T | str:
         return step()
     except WorkerFailure as failure:
         return f"While loading, it {failure}"
-    except (Busy, InvalidCase, OSError) as error:
+    except Exception as error:  # whatever it was, requests are waiting to hear of it
         return f"It could not be started: {error}"
