@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from opverify.backend import Call, Description, Result
 from opverify.numerics.precision import Precision
@@ -57,7 +56,7 @@ class JaxBackend:
             program = self._compiled(Signature.of(call))
             arguments = jax.device_put((dict(call.inputs), dict(call.grad_outputs)), self._device)
             outputs, gradients = program(*arguments)
-        first = next(iter(call.inputs.values())).dtype
+        first = call.first_input.dtype
         widened = is_float(first) and first.itemsize < 4
         return Result(
             {name: self._fetch(outputs[name]) for name in call.outputs},
@@ -73,14 +72,14 @@ class JaxBackend:
 
 def _compile(device: Any, signature: Signature) -> jax.stages.Compiled:
     """JAX's own caches hold a function weakly, so the executable of a fresh one is freed with the result."""
-    sharding = SingleDeviceSharding(device)
+    sharding = jax.device_put(0, device).sharding
     placeholder = functools.partial(jax.ShapeDtypeStruct, sharding=sharding)
     arguments = [
         {name: placeholder(*spec) for name, spec in specs}
         for specs in (signature.inputs, signature.grad_outputs)
     ]
-    # Unused arguments are kept, since a program without any would run on the default device.
-    program = jax.jit(functools.partial(evaluate, signature), out_shardings=sharding, keep_unused=True)
+    # The outputs are placed too, since a program that uses no argument would run on the default device.
+    program = jax.jit(functools.partial(evaluate, signature), out_shardings=sharding)
     with (
         jax.default_matmul_precision(MATMUL_PRECISION),
         jax.numpy_rank_promotion("allow"),

@@ -133,7 +133,8 @@ def test_declares_float32_for_narrow_tensors(backend, make_call, dtype, compute)
     assert backend.run(make_call("neg", {}, {"x": [1.0]}, dtype)).precision.compute == compute
 
 
-def test_cache_reuses_programs_and_frees_those_it_evicts(device, make_call):
+@pytest.mark.parametrize("op", ["exp", "layer_norm"])
+def test_cache_reuses_programs_and_frees_those_it_evicts(device, make_call, op):
     def live_programs():
         gc.collect()
         return len(device.client.live_executables())
@@ -141,6 +142,6 @@ def test_cache_reuses_programs_and_frees_those_it_evicts(device, make_call):
     backend = JaxBackend(device, cached_programs=3)
     before, counts = live_programs(), []
     for size in (1, 1, 2, 1, 3, 4, 5, 6):
-        backend.run(make_call("exp", {}, {"x": np.ones(size)}))
+        backend.run(make_call(op, {}, {"x": np.ones(size)}))
         counts.append(live_programs() - before)
     assert counts == [1, 1, 2, 2, 3, 3, 3, 3]

@@ -59,6 +59,11 @@ def test_pow_at_zero(with_unit_upstream):
     assert_allclose(gradients["b"], [0, 0, 0, math.log(2)], rtol=1e-6)
 
 
+def test_pow_gradient_does_not_round_the_exponent(with_unit_upstream):
+    _, gradients = with_unit_upstream("pow", {}, a=[-1.0, -1.0], b=[1e-12, 2.0**25])
+    assert_array_equal(gradients["a"], [nan, -(2.0**25)])
+
+
 def test_division_neither_inverts_nor_squares_the_divisor(with_unit_upstream):
     assert_allclose(with_unit_upstream("div", {}, a=[3e38, 1e38], b=2e38)[0], [1.5, 0.5], rtol=1e-6)
     assert_allclose(with_unit_upstream("div", {}, a=[1e-25], b=[1e-25])[1]["b"], -1e25, rtol=1e-6)

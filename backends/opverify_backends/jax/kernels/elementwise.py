@@ -93,8 +93,14 @@ def power(a: Array, b: Array) -> Array:
     return lax.pow(a, b)
 
 
+def _power_slope(y: Array, a: Array, b: Array) -> Array:
+    """b·y/a where that is defined, since rounding b − 1 costs digits and can make it an integer."""
+    out_of_range = (a == 0) | jnp.isinf(a) | (y == 0) | jnp.isinf(y)
+    return jnp.where(b == 0, 0, b * jnp.where(out_of_range, lax.pow(a, b - 1), divide(y, a)))
+
+
 power.defjvps(
-    lambda da, y, a, b: jnp.where(b == 0, 0, da) * jnp.where(b == 0, 0, b * lax.pow(a, b - 1)),
+    lambda da, y, a, b: jnp.where(b == 0, 0, da) * _power_slope(y, a, b),
     lambda db, y, a, b: db * jnp.where((a == 0) & (b >= 0), 0, y * jnp.log(a)),
 )
 
