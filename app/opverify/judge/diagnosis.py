@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,28 +10,41 @@ from opverify.judge.expectation import Expectation
 from opverify.judge.failure import Failure
 from opverify.judge.report import Diagnosis
 from opverify.judge.suspects import Suspects
-from opverify.judge.symptoms import cluster, symptoms
+from opverify.judge.symptoms import Symptom, cluster, exact_symptom, loose_symptom
 from opverify.judge.target import MAX_Z, Target, rms, widened
 from opverify.numerics.envelope import Envelope
 from opverify.numerics.plain import SUMS
 from opverify.numerics.precision import FORMATS, Rounding
+from opverify.ops import cost
 
 BUDGET = 3e10
 """The work that is spent on the known faults of a failed result."""
+COSTLY = 1e7
+"""In calls of more work than this, the search ends at the first fault that fits."""
 MOST_CAUSES = 3
 
 
-def diagnose(suspects: Suspects, failures: Sequence[Failure]) -> list[Diagnosis]:
+def diagnose(
+    suspects: Suspects, failures: Sequence[Failure], passed: Mapping[str, Target]
+) -> list[Diagnosis]:
     """Best first. Wrong outputs are explained before gradients, which a wrong forward pass spoils in its own way."""
     leading = [failure for failure in failures if not failure.target.is_gradient] or list(failures)
     worst = max(leading, key=lambda failure: (failure.path == "outputs.y", failure.wrong.sum()))
-    found = (
-        _reproduced(suspects, leading) or list(_seen(worst)) or list(_noise_like(suspects, leading, worst))
+    right_outputs = (
+        {} if not worst.target.is_gradient else {p: t for p, t in passed.items() if not t.is_gradient}
     )
-    by_cause = {diagnosis.cause: diagnosis for diagnosis in reversed(found)}
-    return [diagnosis for diagnosis in found if by_cause[diagnosis.cause] is diagnosis][:MOST_CAUSES] or [
-        unexplained(worst)
-    ]
+    whole, backward_only = _reproduced(suspects, leading, right_outputs)
+    found = (
+        whole
+        or _seen(worst, exact_symptom(worst))
+        or backward_only
+        or _seen(worst, _overflow(suspects.expectation, worst))
+        or _seen(worst, _unstable(suspects, worst))
+        or _seen(worst, loose_symptom(worst))
+        or _seen(worst, _narrow(suspects.expectation, worst))
+    )
+    first_of_cause = {diagnosis.cause: diagnosis for diagnosis in reversed(found)}
+    return [d for d in found if first_of_cause[d.cause] is d][:MOST_CAUSES] or [unexplained(worst)]
 
 
 def _extent(failure: Failure) -> str:
@@ -41,80 +54,86 @@ def _extent(failure: Failure) -> str:
     return f"{np.count_nonzero(failure.wrong)} of {failure.actual.size} elements of {failure.path} are off, {size}"
 
 
-def _reproduced(suspects: Suspects, failures: Sequence[Failure]) -> list[Diagnosis]:
-    ranked = []
-    for fault, tensors in suspects.results([failure.path for failure in failures], BUDGET):
+def _reproduced(
+    suspects: Suspects, failures: Sequence[Failure], right_outputs: Mapping[str, Target]
+) -> tuple[list[Diagnosis], list[Diagnosis]]:
+    """The faults that give the wrong values: those that also leave the right outputs right, and the others."""
+    ranked: tuple[list[tuple[float, Diagnosis]], ...] = ([], [])
+    is_costly = cost(failures[0].call).work > COSTLY
+    for fault, tensors in suspects.results([*(failure.path for failure in failures), *right_outputs], BUDGET):
         explained = [failure for failure in failures if failure.is_explained_by(tensors[failure.path])]
-        if sum(failure.wrong.sum() for failure in explained) > 0.9 * sum(
-            failure.wrong.sum() for failure in failures
-        ):
-            misfit = sum(failure.misfit(tensors[failure.path]) for failure in failures)
-            diagnosis = Diagnosis(
-                cause=fault.cause,
-                explanation=fault.explanation,
-                evidence=f"{_extent(explained[0])}; this fault gives the same values within rounding.",
-                tensors=[failure.path for failure in explained],
-            )
-            ranked.append((misfit, diagnosis))
-    # Faults that fit about equally well keep their order, in which the likelier comes first.
-    best = min((misfit for misfit, _ in ranked), default=0)
-    return [diagnosis for misfit, diagnosis in ranked if misfit <= 1.05 * best + 1e-6]
-
-
-def _seen(failure: Failure) -> Iterator[Diagnosis]:
-    for cause, explanation in symptoms(failure):
-        yield Diagnosis(
-            cause=cause, explanation=explanation, evidence=f"{_extent(failure)}.", tensors=[failure.path]
+        if sum(f.wrong.sum() for f in explained) <= 0.9 * sum(f.wrong.sum() for f in failures):
+            continue
+        backward_only = not fault.spoil and not all(
+            t.score(tensors[p]).passes for p, t in right_outputs.items()
         )
-        return
-
-
-def _noise_like(suspects: Suspects, failures: Sequence[Failure], worst: Failure) -> Iterator[Diagnosis]:
-    """Causes whose errors have a known size but no known values."""
-    expectation = suspects.expectation
-
-    def diagnosis(cause: str, explanation: str, evidence: str) -> Diagnosis:
-        return Diagnosis(
-            cause=cause,
-            explanation=explanation,
-            evidence=f"{_extent(worst)}; {evidence}.",
-            tensors=[failure.path for failure in failures],
+        diagnosis = Diagnosis(
+            cause=fault.cause,
+            explanation=f"{fault.explanation[:-1]}, in the backward pass only."
+            if backward_only
+            else fault.explanation,
+            evidence=f"{_extent(explained[0])}; this fault gives the same values within rounding.",
+            tensors=[failure.path for failure in explained],
         )
-
-    if _overflowed(expectation, worst):
-        explanation = "An intermediate overflows float16, though the answer is representable."
-        yield diagnosis(
-            "intermediate_overflow", explanation, "all of them depend on an intermediate beyond 65504"
+        ranked[backward_only].append(
+            (sum(failure.misfit(tensors[failure.path]) for failure in failures), diagnosis)
         )
-        return
-    for fault in suspects.faults:
-        if fault.unstable and _is_noise(
-            worst, expectation.under(Envelope(expectation.rounding), fault)[worst.path]
-        ):
-            yield diagnosis(fault.cause, fault.explanation, "that formula's rounding error is of this size")
-            return
-    fits = []
-    for cause, explanation, rounding in _narrower(expectation):
-        target = expectation.under(Envelope(rounding))[worst.path]
-        if _is_noise(worst, target):
-            distance = abs(math.log(target.score(worst.actual).rms_z / 0.5))
-            fits.append(
-                (
-                    distance,
-                    diagnosis(cause, explanation, "the errors are noise of the size that this would cause"),
-                )
-            )
-    yield from (found for _, found in sorted(fits, key=lambda fit: fit[0])[:1])
+        if is_costly and ranked[0]:
+            break
+    return _best(ranked[0]), _best(ranked[1])
 
 
-def _overflowed(expectation: Expectation, failure: Failure) -> bool:
+def _best(ranked: Sequence[tuple[float, Diagnosis]]) -> list[Diagnosis]:
+    """Faults that fit about equally well keep their order, in which the likelier comes first."""
+    least = min((misfit for misfit, _ in ranked), default=0)
+    return [diagnosis for misfit, diagnosis in ranked if misfit <= 1.05 * least + 1e-6]
+
+
+def _seen(failure: Failure, symptom: Symptom | None) -> list[Diagnosis]:
+    if symptom is None:
+        return []
+    return [
+        Diagnosis(
+            cause=symptom[0], explanation=symptom[1], evidence=f"{_extent(failure)}.", tensors=[failure.path]
+        )
+    ]
+
+
+def _overflow(expectation: Expectation, failure: Failure) -> Symptom | None:
     if expectation.rounding.storage.name != "float16":
-        return False
-    tainted = np.isinf(
-        expectation.under(Envelope(expectation.rounding, FORMATS["float16"].largest))[failure.path].deviation
+        return None
+    in_float16 = expectation.under(Envelope(expectation.rounding, FORMATS["float16"].largest))
+    tainted, values = (
+        np.isinf(in_float16[failure.path].deviation[failure.wrong]),
+        widened(failure.actual[failure.wrong]),
     )
-    values = widened(failure.actual[failure.wrong])
-    return bool(tainted[failure.wrong].all() and np.mean(~np.isfinite(values) | (values == 0)) > 0.5)
+    lost = ~np.isfinite(values) | (values == 0)
+    if lost.mean() > 0.5 and tainted.mean() > 0.5:
+        return (
+            "intermediate_overflow",
+            "An intermediate overflows float16, though the answer is representable.",
+        )
+    return None
+
+
+def _unstable(suspects: Suspects, failure: Failure) -> Symptom | None:
+    expectation = suspects.expectation
+    # Such formulas lose their digits in the accumulator's precision too; in 16 bits they would explain anything.
+    fused = dataclasses.replace(expectation.rounding, compute=expectation.rounding.accumulate)
+    for fault in (fault for fault in suspects.faults if fault.unstable):
+        for rounding in dict.fromkeys((fused, expectation.rounding)):
+            target = expectation.under(Envelope(rounding), fault)[failure.path]
+            if _is_noise(failure, target) and (rounding is fused or np.isfinite(target.deviation).all()):
+                return fault.cause, fault.explanation
+    return None
+
+
+def _narrow(expectation: Expectation, failure: Failure) -> Symptom | None:
+    """The mildest loss of precision whose noise is of the error's size."""
+    for cause, explanation, rounding in _narrower(expectation):
+        if _is_noise(failure, expectation.under(Envelope(rounding))[failure.path]):
+            return cause, explanation
+    return None
 
 
 def _is_noise(failure: Failure, target: Target) -> bool:
@@ -128,24 +147,23 @@ def _is_noise(failure: Failure, target: Target) -> bool:
 
 
 def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:
-    rounding, used = expectation.rounding, {step.primitive for step in expectation.program.steps}
-    if "matmul" in used and rounding.compute.name == "float32" and not rounding.operands:
+    rounding, uses = expectation.rounding, expectation.program.uses
+    if uses("matmul") and rounding.compute.name == "float32" and not rounding.operands:
         explanation = "Matrix products run in TF32, which was not declared."
         yield "tf32", explanation, dataclasses.replace(rounding, operands=FORMATS["tf32"])
-    for format in (FORMATS[name] for name in ("float32", "float16", "bfloat16")):
-        if format.digits < rounding.compute.digits:
-            accumulate = FORMATS["float32"]
-            explanation = (
-                f"Intermediates are rounded to {format.name}, but {rounding.compute.name} was expected."
-            )
-            yield (
-                "narrow_precision",
-                explanation,
-                dataclasses.replace(rounding, compute=format, accumulate=accumulate),
-            )
-        plausible = format is rounding.storage or rounding.storage.digits > 11
-        if plausible and format.digits < rounding.accumulate.digits and used & {*SUMS, "softmax"}:
-            explanation = f"Sums are accumulated in {format.name} instead of {rounding.accumulate.name}."
+    formats = [FORMATS[name] for name in ("float32", "float16", "bfloat16")]
+    for format in (format for format in formats if format.digits < rounding.compute.digits):
+        explanation = f"The error is noise of the size of {format.name}'s rounding, but {rounding.compute.name} was expected."
+        yield (
+            "narrow_precision",
+            explanation,
+            dataclasses.replace(rounding, compute=format, accumulate=formats[0]),
+        )
+    for format in formats if uses(*SUMS, "softmax") else ():
+        if format.digits < rounding.accumulate.digits and (
+            format is rounding.storage or rounding.storage.digits > 11
+        ):
+            explanation = f"The error is noise of the size of sums kept in {format.name} instead of in {rounding.accumulate.name}."
             yield "narrow_accumulator", explanation, dataclasses.replace(rounding, accumulate=format)
 
 

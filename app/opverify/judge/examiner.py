@@ -16,7 +16,7 @@ from opverify.judge.metrics import describe
 from opverify.judge.options import Tolerance
 from opverify.judge.report import Diagnosis, ResultReport, TensorReport, Verdict
 from opverify.judge.suspects import Suspects
-from opverify.judge.target import MAX_Z, Score, Target, sample, widened
+from opverify.judge.target import MAX_Z, Score, Target, rms, sample, widened
 from opverify.judge.ties import Ties
 from opverify.numerics.precision import Precision, Rounding
 from opverify.ops.common_faults import unchanged
@@ -151,11 +151,13 @@ class Examiner:
 
     def _diagnoses(self, suspects: Suspects, comparison: Comparison) -> list[Diagnosis]:
         roundoff = suspects.expectation.rounding.compute.roundoff
+        tensors, targets, scores = comparison
         failures = [
-            Failure(self.call, path, *(part[path] for part in comparison), roundoff)
+            Failure(self.call, path, tensors[path], targets[path], scores[path], roundoff)
             for path in comparison.failed
-        ]  # type: ignore[arg-type]
-        return [unexplained(failures[0])] if self._baseline else diagnose(suspects, failures)
+        ]
+        passed = {path: targets[path] for path in tensors if path not in comparison.failed}
+        return [unexplained(failures[0])] if self._baseline else diagnose(suspects, failures, passed)
 
     def _verdict(
         self,
@@ -180,6 +182,8 @@ class Examiner:
         for name, stand_in in (("zeros", zeros), ("the input, returned unchanged,", zeros | idle)):
             if _would_pass(stand_in, targets):
                 yield f"on these inputs {name} would pass too"
+        if "outputs.y" in targets and _is_swamped(comparison.tensors["outputs.y"], targets["outputs.y"]):
+            yield "on these inputs rounding may be, and here is, as large as outputs.y itself"
         for path, target in targets.items() if expectation.program.has_feedback else ():
             if target.value.size and np.isinf(target.deviation).mean() > CHAOTIC_SHARE:
                 yield f"on these inputs the loop amplifies rounding until it swamps {path}"
@@ -206,6 +210,14 @@ def _would_pass(stand_in: Mapping[str, Array], targets: Mapping[str, Target]) ->
         all(target[sample(x.size)].score(x[sample(x.size)]).passes for x, target in pairs)
         and all(target.score(x).passes for x, target in pairs)
         and not all(np.array_equal(widened(x), target.value, equal_nan=True) for x, target in pairs)
+    )
+
+
+def _is_swamped(actual: Array, target: Target) -> bool:
+    seen = sample(actual.size)
+    size = rms(widened(target.value[seen]))
+    return (
+        not target.rule and actual.size > 1 and size > 0 and rms(target[seen].excess(actual[seen])) > size / 2
     )
 
 

@@ -13,7 +13,7 @@ from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope, Noisy
 from opverify.numerics.precision import FORMATS, Rounding
 from opverify.ops import CATALOGUE, Fault, cost
-from opverify.ops.evaluation import feed, trace
+from opverify.ops.evaluation import feed, forward_only, trace
 from opverify.tensors.dtypes import Array, convert
 
 BATCH_BYTES = 2**27
@@ -58,17 +58,27 @@ class Expectation:
         latitude = CATALOGUE[self.call.op].latitude(self.call.attrs, self.call.inputs)
         if format := FORMATS.get(dtype.name):
             latitude = format.smallest_normal * self.rounding.flushes(format)
-            if np.isinf(deviation.max(initial=0)):
-                # Whatever overflowed on the way, an answer far out of range cannot come out finite.
-                deviation = np.where(
-                    np.abs(value) / 2 > format.largest, np.fmin(np.abs(value) / 64, deviation), deviation
-                )
+            if self._may_skip_non_finite(path):
+                deviation = np.where(np.isfinite(value), deviation, np.inf)
         elif value.dtype.kind == "f":
             deviation = np.where(np.isnan(value), np.inf, deviation)
             value = np.clip(value, np.iinfo(dtype).min, np.iinfo(dtype).max)
         else:
             value = convert(value, dtype)
         return Target(value, deviation, dtype, path.startswith("gradients"), latitude)
+
+    def _may_skip_non_finite(self, path: str) -> bool:
+        """A kernel may skip masked or padded terms, or multiply them by zero: these differ beside a NaN."""
+        if path.startswith("gradients"):
+            return self.program.uses("where", "pad", "gate") and bool(self._non_finite_inputs)
+        # Padding meets a convolution's weights, and a mask meets attention's values, in a matrix product.
+        forward = trace(forward_only(self.call))
+        masks = forward.uses("matmul") and forward.uses("where", "pad") and not forward.has_feedback
+        return masks and bool(self._non_finite_inputs - {next(iter(self.call.inputs))})
+
+    @cached_property
+    def _non_finite_inputs(self) -> set[str]:
+        return {name for name, x in feed(self.call).items() if name != "mask" and not np.isfinite(x).all()}
 
     @cached_property
     def measured(self) -> Measurement:

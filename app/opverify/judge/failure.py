@@ -65,8 +65,11 @@ class Failure:
         """A robust measure of how far the tensor is from `explanation`; near 0 where it is within noise."""
         return float(np.mean(np.log1p(np.square(np.minimum(self._z_around(explanation), 1e6)))))
 
-    def is_explained_by(self, explanation: Array) -> bool:
+    def is_explained_by(self, explanation: Array, exceptions: float = 0.0) -> bool:
+        """`exceptions` is a share of the elements that may differ all the same."""
         z = self._z_around(explanation)
+        if exceptions:
+            z = np.sort(z)[: int(z.size * (1 - 1.1 * exceptions))]
         mismatches = np.count_nonzero(self.score.z[self.positions] > MAX_Z)
         return bool(
             np.count_nonzero(z > MAX_Z) <= mismatches * 0.03

@@ -25,8 +25,8 @@ EXPLAINED = 0.5
 """The most of the squared excess error that may be left once the pattern is taken out."""
 REPRODUCED = 0.005
 """The same, for a fault that gives the kernel's very bits."""
-WITNESSES = 8
-"""The fewest distinct values on which such a fault must give the kernel's bits where the reference does not."""
+EVIDENCE_BITS = 16
+"""How unlikely it must be that a right kernel has such a fault's bits by chance."""
 
 
 class Conviction(NamedTuple):
@@ -79,7 +79,10 @@ class Residual:
     def stands_out(self, pattern: Array) -> bool:
         """Whether the error holds far more of `pattern` than chance, or an emulated right kernel, puts there."""
         amount = abs(self.amount(pattern))
-        if not amount * math.sqrt(np.sum(np.square(pattern / self._unit))) > SIGNIFICANCE / 2:
+        # Equal values err alike, so each counts once.
+        values = self._expectation.rounding.compute.round(self.target.value)
+        _, which, copies = np.unique(values, return_inverse=True, return_counts=True)
+        if not amount * math.sqrt(np.sum(np.square(pattern / self._unit) / copies[which])) > SIGNIFICANCE / 2:
             return False
         return amount > SIGNIFICANCE * rms(np.sum(self._run_errors * self._weights(pattern), axis=1))
 
@@ -87,18 +90,22 @@ class Residual:
         remaining, pattern = self.remaining(faulty), faulty - self.target.value
         if not remaining <= EXPLAINED:
             return False
-        if remaining <= REPRODUCED and self._witnesses(faulty) >= WITNESSES and not self._runs_match(faulty):
+        if remaining <= REPRODUCED and self._has_its_bits(faulty):
             return True
         return 0.7 < self.amount(pattern) < 1.4 and self.stands_out(pattern)
 
-    def _witnesses(self, faulty: Array) -> int:
-        telling = self._excess > 16 * self.target.centred_on(faulty).excess(self.actual)
-        return len(np.unique(self.target.value[telling]))
-
-    def _runs_match(self, faulty: Array) -> bool:
-        format, truth = self.target.format, self.target.value
-        runs = (format.round(truth + errors) if format else truth for errors in self._run_errors)
-        return any(self.misfit(run, faulty) < 10 * REPRODUCED * self.misfit(run, truth) for run in runs)
+    def _has_its_bits(self, faulty: Array) -> bool:
+        """Whether the kernel lands on the fault's values too often, or too exactly, for a right one to do so."""
+        left = self.target.centred_on(faulty).excess(self.actual)
+        # Any formula that cancels can land on zero.
+        witnesses = (self._excess > 16 * left) & (self.actual != 0)
+        target, actual = self.target[witnesses], self.actual[witnesses]
+        closeness = left[witnesses] + target.final_rounding(np.abs(actual))
+        bits = 2 + np.log2(np.maximum(self._excess[witnesses] / closeness, 1))
+        if bits[np.unique(actual, return_index=True)[1]].sum() < EVIDENCE_BITS:
+            return False
+        runs_agree = np.abs(target.value + self._run_errors[:, witnesses] - actual) <= closeness
+        return bool(runs_agree.mean(1).max() < 0.8)
 
     def bias(self) -> Diagnosis | None:
         """A slope or an offset against the reference, which needs no known fault."""

@@ -9,9 +9,10 @@ import numpy as np
 
 from opverify.judge.failure import Failure
 from opverify.judge.target import widened
+from opverify.ops import CATALOGUE, unary
 from opverify.ops.checks import channel_axis
 from opverify.ops.common_faults import unchanged
-from opverify.tensors.dtypes import Array, is_float
+from opverify.tensors.dtypes import Array, Shape, is_float
 
 Symptom = tuple[str, str]
 """A cause and its explanation."""
@@ -32,36 +33,35 @@ def _non_finite(failure: Failure) -> Iterator[Symptom]:
 
 
 def _unwritten(failure: Failure) -> Iterator[Symptom]:
-    positions = np.flatnonzero(failure.wrong)
-    values, given = widened(failure.actual[positions]), unchanged(failure.call, failure.path)
-    if given is not None and np.array_equal(values, widened(given.reshape(-1)[positions])):
-        held = "the input"
-    elif np.isnan(values).all() or ((values == values[0]).all() and (values[0] == 0 or positions.size > 3)):
-        held = f"{values[0]:g}"
-    else:
-        return
-    same = (
-        widened(failure.actual) == widened(given.reshape(-1))
-        if held == "the input"
-        else np.isclose(widened(failure.actual), values[0], 0, 0, equal_nan=True)
-    )  # type: ignore[union-attr]
-    views = [(same, failure.wrong, "the last {} elements")]
-    views += [
-        (
-            np.moveaxis(same.reshape(failure.shape), axis, 0),
-            np.moveaxis(failure.wrong.reshape(failure.shape), axis, 0),
-            f"the last {{}} along {axis_name(failure, axis)}",
-        )
-        for axis in range(len(failure.shape))
-    ]
-    for holds, wrong, region in views:
-        start = int(np.argmax(wrong.reshape(len(wrong), -1).any(1)))
-        if start and holds[start:].all():
-            yield (
-                "tail_unwritten",
-                f"The tail is never written: {region.format(len(wrong) - start)} hold {held}.",
+    actual = widened(failure.actual)
+    first = actual[np.argmax(failure.wrong)]
+    held = {f"{first:g}": np.isnan(actual) if np.isnan(first) else actual == first}
+    if first and not np.isnan(first) and np.count_nonzero(failure.wrong) < 4:
+        held.clear()  # a few wrong values are alike by chance
+    if (given := unchanged(failure.call, failure.path)) is not None:
+        held["the input"] = actual == widened(given.reshape(-1))
+    for name, holds in held.items():
+        if not holds[failure.wrong].all():
+            continue
+        for region, shape, axis in _views(failure):
+            wrong, same = (
+                np.moveaxis(x.reshape(shape), axis, 0).reshape(shape[axis], -1)
+                for x in (failure.wrong, holds)
             )
-            return
+            start = int(np.argmax(wrong.any(1)))
+            if start and same[start:].all():
+                yield (
+                    "tail_unwritten",
+                    f"The tail is never written: the last {shape[axis] - start} {region} hold {name}.",
+                )
+
+
+def _views(failure: Failure) -> Iterator[tuple[str, Shape, int]]:
+    """Each axis, and then the tensor as it lies in memory."""
+    yield from (
+        (f"along {axis_name(failure, axis)}", failure.shape, axis) for axis in range(len(failure.shape))
+    )
+    yield "in memory", (failure.actual.size,), 0
 
 
 def _scaled(failure: Failure) -> Iterator[Symptom]:
@@ -96,13 +96,17 @@ def _moved(failure: Failure) -> Iterator[Symptom]:
                 f"The right values are stored in another layout, with the axes in the order {list(order)}.",
             )
             return
-    for axis, shift in itertools.product(range(len(shape)), (1, -1)):
-        if shape[axis] > 2 and failure.is_explained_by(np.roll(expected, shift, axis).reshape(-1)):
+    for (region, view, axis), shift in itertools.product(_views(failure), (1, -1)):
+        shifted = np.roll(expected.reshape(view), shift, axis).reshape(-1)
+        neighbour = f"the value of the element {'before' if shift > 0 else 'after'} them {region}"
+        if view[axis] > 1 and failure.is_explained_by(
+            np.where(failure.wrong, shifted, failure.target.value),
+            exceptions=1 / view[axis] * (failure.wrong.mean() > 0.5),
+        ):
             yield (
                 "index_off_by_one",
-                f"The right values are shifted by {shift:+} along {axis_name(failure, axis)}.",
+                f"An index is off by one: the wrong elements, which {cluster(failure)}, hold {neighbour}.",
             )
-            return
     order = np.argsort(widened(failure.actual))
     if np.unique(failure.actual[failure.positions][:64]).size > 8 and failure.wrong.mean() > 0.2:
         rearranged = np.empty_like(failure.target.value)
@@ -113,11 +117,63 @@ def _moved(failure: Failure) -> Iterator[Symptom]:
             yield "layout_misread", "The values are right, but in the wrong places."
 
 
-SYMPTOMS: tuple[Callable[[Failure], Iterator[Symptom]], ...] = (_non_finite, _unwritten, _scaled, _moved)
+def _approximated(failure: Failure) -> Iterator[Symptom]:
+    """In a function of one element, rounding is ragged, but a wrong formula errs smoothly."""
+    call, seen = failure.call, failure.positions
+    if CATALOGUE[call.op] not in unary.OPS or not failure.target.format:
+        return
+    x, first = np.unique(widened(call.first_input.reshape(-1)[seen]), return_index=True)
+    seen = seen[first]
+    error = widened(failure.actual[seen]) - failure.target.value[seen]
+    if failure.target.is_gradient:
+        error /= widened(call.grad_outputs["y"].reshape(-1)[seen])
+    wrong = failure.wrong[seen]
+    signs = np.sign(error[wrong])
+    if signs.size >= 8 and np.mean(signs[1:] == signs[:-1]) > 0.85:
+        subject = "derivative" if failure.target.is_gradient else "function"
+        yield (
+            "approximation",
+            f"The {subject} is a rough approximation, or another one: its error varies smoothly with x, from {x[wrong][0]:.3g} to {x[wrong][-1]:.3g}.",
+        )
 
 
-def symptoms(failure: Failure) -> Iterator[Symptom]:
-    return itertools.chain.from_iterable(symptom(failure) for symptom in SYMPTOMS)
+def _row_factors(failure: Failure) -> Iterator[Symptom]:
+    """In a normalised row, a wrong sum scales or shifts the whole row."""
+    call = failure.call
+    if failure.path != "outputs.y" or call.op not in ("softmax", "log_softmax", "rms_norm"):
+        return
+    axes = tuple(range(call.attrs.axis, len(failure.shape))) if call.op == "rms_norm" else call.attrs.axis
+    actual, expected = (
+        widened(failure.actual).reshape(failure.shape),
+        failure.target.value.reshape(failure.shape),
+    )
+    if call.op == "log_softmax":
+        fitted = expected + np.median(actual - expected, axes, keepdims=True)
+    else:
+        fitted = (
+            expected
+            * np.sum(actual * expected, axes, keepdims=True)
+            / np.sum(expected**2, axes, keepdims=True)
+        )
+    if failure.is_explained_by(fitted.reshape(-1)):
+        yield (
+            "normaliser_wrong",
+            "Each row is right but for its normaliser, which is off by its own factor in each.",
+        )
+
+
+def exact_symptom(failure: Failure) -> Symptom | None:
+    """One that accounts for the wrong values themselves."""
+    return _first(failure, _non_finite, _unwritten, _scaled, _moved)
+
+
+def loose_symptom(failure: Failure) -> Symptom | None:
+    """One that only says what kind of step is wrong."""
+    return _first(failure, _approximated, _row_factors)
+
+
+def _first(failure: Failure, *tests: Callable[[Failure], Iterator[Symptom]]) -> Symptom | None:
+    return next((symptom for test in tests for symptom in test(failure)), None)
 
 
 def axis_name(failure: Failure, axis: int) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from opverify.numerics import functions as f
 from opverify.numerics.graph import Index, Value, ancestry, constant
+from opverify.numerics.plain import MOVES
 
 Rule = Callable[..., Sequence[Value | None]]
 """`rule(g, y, *args, **params)` gives each argument's share of `g`, the gradient of the result `y`."""
@@ -104,11 +105,20 @@ def _saved_values(forward: Sequence[Value]) -> f.Saved:
     recomputed: dict[Value, Value] = {}
     for value in forward:
         if value.primitive == "statistic":
-            recomputed[value] = f.stored(value)
+            recomputed[value] = f.stored(value, **value.params)
         elif any(arg in recomputed for arg in value.args):
             args = [recomputed.get(arg, arg) for arg in value.args]
             recomputed[value] = Value(value.primitive, args, value.shape, **value.params)
     return cache(lambda value: f.stored(recomputed.get(value, value)) if value.args else value)
+
+
+def _chain(shares: Sequence[Value], count: int) -> None:
+    """Tells the matrix products behind `shares` that a kernel may run `count` of their sums in one accumulator."""
+    level = set(shares) if count > 1 else set()
+    while level:
+        for product in (value for value in level if value.primitive == "matmul"):
+            product.params["chained"] = product.params.get("chained", 1) * count
+        level = {arg for value in level if value.primitive in MOVES for arg in value.args}
 
 
 class _Sums:
@@ -120,6 +130,7 @@ class _Sums:
 
     def add(self, value: Value, share: Value) -> None:
         spread = tuple(axis for axis, n in enumerate(value.shape) if n != share.shape[axis])
+        _chain([share], f.count(share, spread))
         self._shares[value].append(f.total(share, spread))
 
     def add_slice(self, value: Value, index: Index, share: Value) -> None:
@@ -127,9 +138,9 @@ class _Sums:
 
     def pop(self, value: Value) -> Value | None:
         if slices := self._slices.pop(value, None):
-            self.add(
-                value, f.place([share for share, _ in slices], [index for _, index in slices], value.shape)
-            )
+            pieces = [share for share, _ in slices]
+            _chain(pieces, sum(piece.size for piece in pieces) // max(value.size, 1))
+            self.add(value, f.place(pieces, [index for _, index in slices], value.shape))
         shares = self._shares.pop(value, [])
         if len(shares) > 2 and value.ndim == 2 and all(share.primitive == "matmul" for share in shares):
             left = f.concat([share.args[0] for share in shares], 1)

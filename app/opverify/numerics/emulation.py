@@ -57,7 +57,8 @@ class Emulation(Plain):
                 reciprocal = 1 / args[1]
                 return self._round(np.where(self._per_run(y), args[0] * self.constant(reciprocal), y))
             case "stored" if self.rounding.saves_narrower:
-                return np.where(self.rounding.storage.round(y) == y, y, self._round(y, self.rounding.storage))
+                storage = self.rounding.storage
+                return storage.round(y) if params.get("as_is") else self._round(y, storage)
             case "allow":
                 format = self.rounding.accumulate if params["in_accumulator"] else self.rounding.compute
                 return y + self._per_run(y) * _finite(args[1]) * self._normal(args[1]) * format.roundoff / 2
@@ -98,10 +99,11 @@ class Emulation(Plain):
             return np.asarray(np.moveaxis(errors, -1, axes[0] + 1) * self._shared_normal(y))
         return np.asarray(np.abs(errors).max(-1, initial=0).reshape(y.shape) * self._shared_normal(y) / 2)
 
-    def _product_error(self, y: Array, a: Array, b: Array, parts: int = 1) -> Array:
+    def _product_error(self, y: Array, a: Array, b: Array, parts: int = 1, chained: int = 1) -> Array:
         terms = a.shape[-1]
         additions = (
-            terms * self.rounding.accumulate.roundoff**2 + (parts - 1) * self.rounding.compute.roundoff**2
+            terms * chained * self.rounding.accumulate.roundoff**2
+            + (parts - 1) * self.rounding.compute.roundoff**2
         )
         deviation = _finite(
             np.sqrt(additions / 3 * (np.square(y) / 3 + np.square(a[:1]) @ np.square(b[:1]) / 2))

@@ -31,6 +31,8 @@ Variance = Array | None
 class Noisy(NamedTuple):
     value: Array
     variance: Variance = None
+    overflows: bool = False
+    """Some of it is out of range: that is a right answer, but spoils whatever is computed from it."""
 
 
 class Envelope:
@@ -39,6 +41,7 @@ class Envelope:
         self.rounding = rounding
         self.largest = largest or max(rounding.accumulate.largest, FORMATS["float32"].largest)
         self._plain = Plain()
+        self._near_own_limit = False
         self._step = rounding.compute.roundoff**2 / 3
         self._addition = rounding.accumulate.roundoff**2 / 3
         self._function = (FUNCTION_ERROR * rounding.accumulate.roundoff) ** 2
@@ -47,6 +50,8 @@ class Envelope:
         value, given = self._plain.load(array), FORMATS.get(array.dtype.name)
         if given is None:
             return Noisy(value)
+        if given.name == "float64":  # the reference's own intermediates may overflow
+            self._near_own_limit |= bool((np.abs(value[np.isfinite(value)]) > 1e100).any())
         if given.digits > self.rounding.compute.digits:
             return self.constant(value)
         if self.rounding.flushes(given):
@@ -62,6 +67,7 @@ class Envelope:
         return Noisy(array, np.where(inexact, self._rounded(array), 0.0) if inexact.any() else None)
 
     def apply(self, primitive: str, *args: Noisy, **params: Any) -> Noisy:
+        args = tuple(self._spoiled(arg) if arg.overflows else arg for arg in args)
         y = self._plain.apply(primitive, *[arg.value for arg in args], **params)
         if y.dtype.kind != "f" or not y.size:
             return Noisy(y)
@@ -75,25 +81,29 @@ class Envelope:
             variance = getattr(self, f"_{primitive}", _unchanged)(y, *args, **params)
         if variance is None or variance is args[0].variance:
             return Noisy(y, variance if variance is None else np.broadcast_to(variance, y.shape))
-        return Noisy(y, self._in_range(y, variance, primitive, args, params))
+        return self._in_range(y, variance, primitive, args, params)
 
     def _in_range(
         self, y: Array, variance: Array, primitive: str, args: Sequence[Noisy], params: dict[str, Any]
-    ) -> Array:
+    ) -> Noisy:
         if variance.shape != y.shape:
             variance = np.broadcast_to(variance, y.shape)
-        peak = max(y.max(), -y.min())
         # A sum's partial results can overflow though its total does not; its variance betrays the terms' size.
         suspect = self.largest * self.rounding.accumulate.roundoff * 1e-6
-        if peak <= self.largest and math.sqrt(variance.max()) < suspect:
-            return variance
-        reach = (
-            SUMS[primitive](*[np.abs(arg.value) for arg in args], **params)
-            if primitive in SUMS
-            else np.abs(y)
+        if max(y.max(), -y.min()) <= self.largest and math.sqrt(variance.max()) < suspect:
+            return Noisy(y, variance)
+        lost = np.isnan(variance)
+        if primitive in SUMS:
+            lost |= SUMS[primitive](*[np.abs(arg.value) for arg in args], **params) > self.largest
+        variance = np.where(
+            np.isfinite(y), np.where(lost, np.inf, variance), np.inf if self._near_own_limit else 0.0
         )
-        lost = (reach > self.largest) | np.isnan(variance)
-        return np.where(np.isfinite(y), np.where(lost, np.inf, variance), 0.0)
+        return Noisy(y, variance, overflows=bool((np.abs(y) > self.largest).any()))
+
+    def _spoiled(self, x: Noisy) -> Noisy:
+        return Noisy(
+            x.value, np.where((np.abs(x.value) > self.largest) & np.isfinite(x.value), np.inf, _or_zeros(x))
+        )
 
     def _rounded(
         self, y: Array, relative: float | Array | None = None, format: Format | None = None
@@ -139,13 +149,20 @@ class Envelope:
             # Kernels take exp2(x·log2 e), which rounds the argument twice.
             scaled = 2 * self._addition * np.square(np.nan_to_num(x.value, posinf=0, neginf=0))
             x = Noisy(x.value, _added(scaled, x.variance))
-        return _added(self._rounded(y, self._step + self._function), _spread(FUNCTIONS[primitive], y, x))
+        steps = 3 if primitive in ("sigmoid", "softplus") else 1  # eager kernels build these from exp
+        variance = self._rounded(y, steps * self._step + self._function)
+        if primitive == "sigmoid":  # 1/(1 + exp(−x)) is 0 once exp overflows, which only loses a subnormal
+            variance += np.square(y) * (y < 1.1 / self.rounding.compute.largest)
+        return _added(variance, _spread(FUNCTIONS[primitive], y, x))
 
     def _sum(self, y: Array, x: Noisy, axes: Axes) -> Variance:
         terms = x.value.size // y.size
         squares = SUMS["sum"](np.square(x.value), axes)
         inherited = None if x.variance is None else SUMS["sum"](x.variance, axes)
-        return _added(self._accumulated(y, terms, squares, self.rounding.accumulate), inherited)
+        # The terms may be rounded on their way in, as when a mean divides first, or sums one axis at a time.
+        return _added(
+            self._accumulated(y, terms, squares, self.rounding.accumulate), self._step * squares, inherited
+        )
 
     def _cumsum(self, y: Array, x: Noisy, axes: Axes) -> Variance:
         terms = SUMS["cumsum"](np.ones_like(y), axes)
@@ -161,15 +178,15 @@ class Envelope:
         underflow = terms * self.rounding.underflow(format) ** 2 / 3
         return _added(self._rounded(y, self._step + each / 3), each / 2 * squares + underflow)
 
-    def _matmul(self, y: Array, a: Noisy, b: Noisy, parts: int = 1) -> Variance:
-        terms = a.value.shape[-1]
+    def _matmul(self, y: Array, a: Noisy, b: Noisy, parts: int = 1, chained: int = 1) -> Variance:
+        terms = a.value.shape[-1] * chained
         operands = self.rounding.operands
         # Cutting operands, rather than rounding them, shrinks every product alike.
         cut = operands.roundoff**2 if operands and operands.digits < self.rounding.compute.digits else 0.0
         a_squared, b_squared = np.square(a.value), np.square(b.value)
         joins = (parts - 1) * self._step
         per_product = self._step + cut + (terms * self._addition + joins) / 2
-        variance = self._accumulated(y, terms, 0.0, self.rounding.accumulate) + (
+        variance = self._accumulated(y, terms * chained, 0.0, self.rounding.accumulate) + (
             2 * cut + joins / 3
         ) * np.square(y)
         variance += _added(per_product * a_squared, a.variance) @ b_squared
@@ -234,10 +251,11 @@ class Envelope:
 
     _min = _max
 
-    def _stored(self, y: Array, x: Noisy) -> Variance:
+    def _stored(self, y: Array, x: Noisy, as_is: bool = False) -> Variance:
         if x.variance is None or not self.rounding.saves_narrower:
             return x.variance
-        return _added(self._rounded(y, format=self.rounding.storage), x.variance)
+        rounded = self._rounded(y, format=self.rounding.storage)
+        return _added(rounded * (self.rounding.storage.round(y) != y) if as_is else rounded, x.variance)
 
     def _carry(self, y: Array, x: Noisy) -> Variance:
         return None if x.variance is None else self._rounded(y, 4 * self._step + self._function)

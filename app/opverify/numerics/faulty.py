@@ -1,15 +1,81 @@
 """Arithmetics that are wrong in a way that could afflict any op."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opverify.numerics.functions import Axes
-from opverify.numerics.plain import SUMS, Plain, as_rows, past_runs
+from opverify.numerics.functions import Axes, count
+from opverify.numerics.plain import FUNCTIONS, SUMS, Plain, as_rows, past_runs
 from opverify.numerics.precision import FORMATS
 from opverify.numerics.program import Program
 from opverify.tensors.dtypes import FLOATS, Array, convert
+
+REDUCTIONS = ("sum", "matmul", "max", "min", "softmax")
+
+
+def reduction_lengths(program: Program, primitives: tuple[str, ...] = REDUCTIONS) -> list[int]:
+    return [
+        step.args[0].shape[-1] if step.primitive == "matmul" else count(step.args[0], step.params["axes"])
+        for step in program.steps
+        if step.primitive in primitives
+    ]
+
+
+class Replaced(Plain):
+    """Some primitives are computed by other functions."""
+
+    def __init__(self, **functions: Callable[..., Array]) -> None:
+        super().__init__()
+        self._functions = functions
+
+    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
+        replacement = self._functions.get(primitive)
+        return replacement(*args, **params) if replacement else super().apply(primitive, *args, **params)
+
+
+def dropping_nan() -> Plain:
+    return Replaced(
+        relu=lambda x: np.fmax(x, 0),
+        max=lambda x, axes: np.fmax.reduce(x, past_runs(axes), keepdims=True),
+        min=lambda x, axes: np.fmin.reduce(x, past_runs(axes), keepdims=True),
+    )
+
+
+def hard_sigmoid(slope: float) -> Plain:
+    return Replaced(sigmoid=lambda x: np.clip(slope * x + 0.5, 0, 1))
+
+
+def short_log2e(constant: float) -> Plain:
+    """exp is taken as exp2(x·constant)."""
+    factor, right = constant * np.log(2), Plain()
+    return Replaced(
+        **{name: _on_scaled(FUNCTIONS[name], factor) for name in ("exp", "sigmoid")},
+        softmax=lambda x, axes: right.apply("softmax", x * factor, axes=axes),
+    )
+
+
+def _on_scaled(function: Callable[[Array], Array], factor: float) -> Callable[[Array], Array]:
+    return lambda x: function(x * factor)
+
+
+def not_rescaled(block: int, stale_sum: bool) -> Plain:
+    """An online softmax that leaves its running sum, or else its weights, as they were when the maximum rises."""
+
+    def softmax(x: Array, axes: Axes) -> Array:
+        rows = as_rows(x, axes)
+        ends = np.minimum(np.arange(rows.shape[-1]) // block * block + block, rows.shape[-1]) - 1
+        running = np.maximum.accumulate(rows, -1)[..., ends]
+        stale, fresh = np.nan_to_num(np.exp(rows - running)), np.exp(rows - running[..., -1:])
+        weights, summed = (fresh, stale) if stale_sum else (stale, fresh)
+        return np.moveaxis(weights / summed.sum(-1, keepdims=True), -1, axes[0] + 1)
+
+    return Replaced(softmax=softmax)
+
+
+def cut_operands(format: str, direction: np.ufunc) -> Plain:
+    cut = FORMATS[format].round
+    return Replaced(matmul=lambda a, b, **_: cut(a, direction) @ cut(b, direction))
 
 
 class Overflowing(Plain):
@@ -28,94 +94,61 @@ class Overflowing(Plain):
         return np.where(size > self._format.largest, y * np.inf, np.where(size < vanishes, 0.0, y))
 
 
-class CutOperands(Plain):
-    """The operands of matrix products are rounded, or truncated, to a narrow format."""
-
-    def __init__(self, format: str, direction: np.ufunc) -> None:
-        super().__init__()
-        self._format, self._direction = FORMATS[format], direction
-
-    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
-        if primitive == "matmul":
-            args = tuple(self._format.round(operand, self._direction) for operand in args)
-        return super().apply(primitive, *args, **params)
-
-
 class NarrowSums(Plain):
-    """Running sums are kept in a narrow format."""
+    """Running sums are kept in a narrow format, and take in `block` terms at a time."""
 
     SHORTEST = 10
     """A few additions in the tensors' dtype are ordinary rounding."""
-    LONGEST_PRODUCT = 2**24
-    """The most multiply-adds that are imitated one by one."""
+    MOST_ADDITIONS = 2**24
+    """In a matrix product that is imitated step by step."""
 
-    def __init__(self, format: str) -> None:
+    def __init__(self, format: str, block: int) -> None:
         super().__init__()
-        self._format = FORMATS[format]
+        self._format, self._block = FORMATS[format], block
 
     def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
         y = super().apply(primitive, *args, **params)
+        if primitive == "softmax" and y.size:
+            weights = y / super().apply("max", y, **params)
+            return np.asarray(weights / self.apply("sum", weights, **params))
         if primitive not in SUMS or y.dtype.kind != "f" or not y.size:
             return y
         rows = args[0] if primitive == "matmul" else as_rows(args[0], **params)
+        starts = range(0, rows.shape[-1], self._block)
         if rows.shape[-1] < self.SHORTEST:
             return y
         if primitive == "sum":
-            return self._format.running_sums(rows)[..., -1].astype(float).reshape(y.shape)
+            sums = self._format.running_sums(np.add.reduceat(rows, starts, -1))
+            return sums[..., -1].astype(float).reshape(y.shape)
         if primitive == "cumsum":
             return np.moveaxis(self._format.running_sums(rows), -1, params["axes"][0] + 1).astype(float)
-        if primitive == "matmul" and y.size * args[0].shape[-1] <= self.LONGEST_PRODUCT:
+        if y.size * len(starts) <= self.MOST_ADDITIONS:
             y = np.zeros_like(y)
-            for k in range(args[0].shape[-1]):
-                y = convert(
-                    y + args[0][..., k, None] * args[1][..., k, None, :], FLOATS[self._format.name]
-                ).astype(float)
+            for terms in (slice(start, start + self._block) for start in starts):
+                y = convert(y + rows[..., terms] @ args[1][..., terms, :], FLOATS[self._format.name]).astype(
+                    float
+                )
         return y
 
 
-class DroppedTail(Plain):
-    """Sums leave out their last term, or else all that follows their last whole block."""
+class Miscounted(Plain):
+    """The reductions whose places in the program are in `affected` take the terms that `taken(length)` lists."""
 
-    REDUCTIONS = ("sum", "matmul", "max", "min", "softmax")
-
-    def __init__(self, block: int | None, skipped_sums: int = 0, affected_sums: float = math.inf) -> None:
+    def __init__(self, taken: Callable[[int], Array], affected: range) -> None:
         super().__init__()
-        self._block, self._skipped, self._affected = block, skipped_sums, affected_sums
-        self._seen = 0
-
-    @classmethod
-    def reductions(cls, program: Program) -> int:
-        return sum(step.primitive in cls.REDUCTIONS for step in program.steps)
+        self._taken, self._affected = taken, affected
+        self._place = -1
 
     def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
         y = super().apply(primitive, *args, **params)
-        if primitive not in self.REDUCTIONS:
-            return y
-        self._seen += 1
-        if not 0 < self._seen - self._skipped <= self._affected:
+        self._place += primitive in REDUCTIONS
+        if primitive not in REDUCTIONS or self._place not in self._affected or not args[0].size:
             return y
         rows = args[0] if primitive == "matmul" else as_rows(args[0], **params)
-        terms = rows.shape[-1]
-        kept = terms - 1 if self._block is None else terms - terms % self._block
-        if not 0 < kept < terms:
+        if not (taken := self._taken(rows.shape[-1])).size:
             return y
         if primitive == "softmax":
-            counted = np.take(y, range(kept), params["axes"][0] + 1)
-            return np.asarray(y / super().apply("sum", counted, **params))
+            return np.asarray(y / super().apply("sum", np.take(y, taken, params["axes"][0] + 1), **params))
         if primitive == "matmul":
-            return np.asarray(rows[..., :kept] @ args[1][..., :kept, :])
-        return super().apply(primitive, rows[..., :kept], axes=(rows.ndim - 2,)).reshape(y.shape)
-
-
-class DroppedNan(Plain):
-    """Maxima, minima and relu pass over NaN."""
-
-    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
-        if primitive == "relu":
-            return np.asarray(np.fmax(args[0], 0))
-        if primitive in ("max", "min"):
-            axes: Axes = params["axes"]
-            return np.asarray(
-                (np.fmax if primitive == "max" else np.fmin).reduce(args[0], past_runs(axes), keepdims=True)
-            )
-        return super().apply(primitive, *args, **params)
+            return np.asarray(rows[..., taken] @ args[1][..., taken, :])
+        return super().apply(primitive, rows[..., taken], axes=(rows.ndim - 2,)).reshape(y.shape)

@@ -109,7 +109,8 @@ def split(x: Value, parts: int, axis: int) -> list[Value]:
 
 stop_gradient = partial(elementwise, "stop_gradient")
 statistic = partial(elementwise, "statistic")
-"""Marks what a kernel may save, in the tensors' dtype, to recompute the rest from in its backward pass."""
+"""Marks what a kernel may save, in the tensors' dtype, to recompute the rest from in its backward pass.
+`as_is` says that all kernels save this very value, so that nothing is lost where the dtype holds it."""
 stored = partial(elementwise, "stored")
 """Marks what even a float32 kernel may round to the tensors' dtype."""
 carry = partial(elementwise, "carry")

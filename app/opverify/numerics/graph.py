@@ -38,8 +38,8 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        """Only inputs have one: all else has whatever precision the arithmetic gives it."""
-        dtype: DType = self.params["dtype"]
+        """That of the input which it is, or is a moved copy of. The arithmetic decides what is computed in."""
+        dtype: DType = self.args[0].dtype if self.args else self.params["dtype"]
         return dtype
 
     def __add__(self, other: Operand) -> Value:

@@ -86,7 +86,9 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 SUMS: dict[str, Callable[..., Any]] = {
     "sum": lambda x, axes: x.sum(past_runs(axes), keepdims=True),
     "cumsum": lambda x, axes: x.cumsum(axes[0] + 1),
-    "matmul": lambda a, b, parts=1: a @ b,  # `parts` is how many products an eager loop would add up instead
+    # These speak to the noise: `parts` counts the products that an eager loop would add up in place of this one, and
+    # `chained` those like it that a fused kernel would add up in the same accumulator.
+    "matmul": lambda a, b, parts=1, chained=1: a @ b,
 }
 
 MOVES: dict[str, Callable[..., Any]] = {
@@ -114,7 +116,8 @@ EXACT: dict[str, Callable[..., Any]] = {
     ),
 }
 
-MEANINGS = FUNCTIONS | ARITHMETIC | SUMS | MOVES | EXACT
+ROUNDING = FUNCTIONS | ARITHMETIC | SUMS
+MEANINGS = ROUNDING | MOVES | EXACT
 
 
 class Plain:

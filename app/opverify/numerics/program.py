@@ -1,11 +1,13 @@
 """A graph put in order, and its evaluation under any arithmetic."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from opverify.numerics.graph import Value, ancestry
+from opverify.numerics.plain import ROUNDING
 from opverify.tensors.dtypes import Array
 
 Number = TypeVar("Number")
@@ -25,13 +27,23 @@ class Program:
     def __init__(self, results: Mapping[str, Value]) -> None:
         self.results = dict(results)
         self.steps = ancestry(results.values())
-        self.has_feedback = any(step.primitive == "carry" for step in self.steps)
+        self._primitives = {step.primitive for step in self.steps}
+        self.has_feedback = self.uses("carry")
         self._last_reader = {arg: step for step in self.steps for arg in step.args}
         for result in results.values():
             self._last_reader.pop(result, None)
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    @cached_property
+    def rounds(self) -> int:
+        """How many of its steps round."""
+        return sum(step.primitive in ROUNDING for step in self.steps)
+
+    def uses(self, *primitives: str) -> bool:
+        """Whether it uses any of them."""
+        return not self._primitives.isdisjoint(primitives)
 
     def run(self, arithmetic: Arithmetic[Number], inputs: Mapping[str, Array]) -> dict[str, Number]:
         live: dict[Value, Number] = {}

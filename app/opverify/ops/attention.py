@@ -14,8 +14,8 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value, constant
 from opverify.ops.checks import AnyCase, check_broadcasts_to, check_rank, check_shapes
 from opverify.ops.op import Extent, Fault, Input, Inputs, Op, Outputs
-from opverify.ops.softmax import max_not_subtracted, unshifted
-from opverify.ops.variations import differentiated_as, ignored_inputs, with_attrs, with_input
+from opverify.ops.softmax import max_not_subtracted, online_faults, row_peak, unshifted
+from opverify.ops.variations import differentiated_as, ignored_inputs, padded_lengths, with_attrs
 from opverify.tensors.dtypes import Spec
 
 
@@ -58,6 +58,7 @@ class Steps:
 
     share_heads: Callable[[Value, int], Value] = _share_heads
     diagonal_shift: int = 0
+    bias: Callable[[Value], Value] = lambda mask: mask
     hide: Callable[[Value, Value], Value] = lambda keep, scores: f.where(keep, scores, -math.inf)
     softmax: Callable[[Value], Value] = lambda scores: f.softmax(scores, 3)
     dead_row: float = 0.0
@@ -76,20 +77,23 @@ def define(
     k, v = steps.share_heads(k, heads), steps.share_heads(v, heads)
     scores = steps.scaled(q @ k.mT, attrs.scale or 0.0)
     if mask is not None:
-        scores = steps.hide(mask, scores) if mask.dtype == bool else scores + mask
+        scores = steps.hide(mask, scores) if mask.dtype == bool else scores + steps.bias(mask)
     if attrs.causal:
         diagonal = steps.diagonal_shift + (keys - queries if attrs.causal_align == "bottom_right" else 0)
         scores = steps.hide(
             constant(np.arange(keys)) < constant(np.arange(queries)[:, None] + diagonal + 1), scores
         )
     p = steps.softmax(scores)
-    if keys and (mask is not None or attrs.causal):
-        p = f.where(f.equal(f.largest(scores, (3,)), -math.inf), steps.dead_row, p)
-    p = f.stored(p)
+    peak = row_peak(scores, 3)
+    dead = f.equal(peak, -math.inf)
+    p = f.stored(f.where(dead, steps.dead_row, p))
     y = p @ v
 
     def gradient(g: Value, saved: f.Saved) -> list[Value]:
-        return [f.stored(p * (g @ v.mT - steps.row_term(g, saved(y)))), p.mT @ g]
+        # Fused kernels take exp(score − log-sum-exp) afresh, so the scores' errors no longer cancel.
+        exponent = f.where(dead, 0.0, f.absolute(peak)) * math.sqrt(q.shape[3]) + math.log(keys + 1)
+        recomputed = f.allow(p, p * exponent, in_accumulator=True)
+        return [f.stored(recomputed * (g @ v.mT - steps.row_term(g, saved(y)))), recomputed.mT @ g]
 
     return f.with_gradient(y, [scores, v], gradient)
 
@@ -105,12 +109,8 @@ def _mask_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         yield Fault("mask_inverted", "The boolean mask is inverted.", masked, _inverted)
     elif "mask" in inputs:
         scale = attrs.scale or 0.0
-        yield Fault(
-            "mask_scaled",
-            "The mask is added before the scale instead of after it.",
-            masked,
-            with_input(define, lambda mask: mask * scale, "mask"),
-        )
+        explanation = "The mask is added before the scale instead of after it."
+        yield _varied("mask_scaled", explanation, masked, Steps(bias=lambda mask: mask * scale))
     yield _varied(
         "masked_row_not_zero",
         "A row with every key masked gives NaN instead of zeros.",
@@ -130,12 +130,15 @@ def _mask_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         masked,
         Steps(hide=lambda keep, s: f.where(keep, s, 0.0)),
     )
-    yield _varied(
-        "mask_value_too_small",
-        "Masked scores are lowered by only 10,000, so masked keys still leak in.",
-        "scores beyond 10,000",
-        Steps(hide=lambda keep, scores: f.where(keep, scores, scores - 1e4)),
-    )
+    for penalty in (10.0, 100.0, 1e3, 1e4):
+        explanation = f"Masked scores are lowered by only {penalty:g}, so masked keys still leak in."
+        yield _varied(
+            "mask_value_too_small", explanation, "large scores", Steps(hide=partial(_penalised, penalty))
+        )
+
+
+def _penalised(penalty: float, keep: Value, scores: Value) -> Value:
+    return f.where(keep, scores, scores - penalty)
 
 
 def _inverted(attrs: Attrs, mask: Value, **qkv: Value) -> Value:
@@ -166,6 +169,15 @@ def _causal_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     )
     yield _varied(
         "causal_off_by_one", "The causal mask hides the diagonal.", several, Steps(diagonal_shift=-1)
+    )
+
+
+def _shared_forward_only(index: int, x: Value, heads: int) -> Value:
+    batch, own, *rest = x.shape
+    return f.with_gradient(
+        _share_heads(x, heads),
+        [x],
+        lambda g, saved: [g.reshape(batch, own, heads // own, *rest)[:, :, index]],
     )
 
 
@@ -207,16 +219,29 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         varied,
         Steps(scaled=lambda scores, scale: differentiated_as(scores * scale, scores)),
     )
+    for index, name in ((0, "first"), (-1, "last")) if key_heads < heads else ():
+        explanation = f"A shared key head's gradient comes from its {name} query head alone."
+        yield _varied(
+            "gradient_not_accumulated",
+            explanation,
+            varied,
+            Steps(share_heads=partial(_shared_forward_only, index)),
+        )
     if 1 < key_heads < heads:
         explanation = "Query head h uses key head h mod Hkv instead of h // (H/Hkv)."
         yield _varied(
             "head_mapping", explanation, "unlike key heads", Steps(share_heads=partial(_share_heads, axis=1))
         )
-    for extra in sorted({-keys % block for block in (8, 16, 32, 64, 128)} - {0}):
-        explanation = f"The keys are padded to {keys + extra} with zeros that are not masked."
+    for padded in padded_lengths(keys)[:6]:
+        explanation = f"The keys are padded to {padded} with zeros that are not masked."
         yield _varied(
-            "padding_not_masked", explanation, "small scores", Steps(softmax=partial(_padded_keys, extra))
+            "padding_not_masked",
+            explanation,
+            "small scores",
+            Steps(softmax=partial(_padded_keys, padded - keys)),
         )
+    yield from online_faults(define, keys, stale_sum=False)
+    yield from online_faults(define, keys)
     yield _varied(
         "wrong_axis",
         "The softmax runs over the queries instead of the keys.",

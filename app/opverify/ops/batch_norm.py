@@ -76,12 +76,11 @@ def define(
         return f.allow((1 - factor) * given + factor * batch, factor * given)
 
     statistics = {}
-    if attrs.is_training:
+    if attrs.is_training or mean is None or variance is None:
         m, centred, v = steps.statistics(x, axes)
         statistics["running_mean"] = running(mean, m)
         statistics["running_variance"] = running(variance, unbiased(v, f.count(x, axes)))
     else:
-        assert mean is not None and variance is not None
         m, v = frozen(x, axes, per_channel(mean), per_channel(variance))
         centred = x - m
     y = steps.normalise(centred, m, v, attrs.epsilon, per_channel(scale), per_channel(offset))
@@ -135,7 +134,7 @@ def _training_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         "inputs whose variance is near epsilon",
         partial(define, unbiased=lambda variance, n: (variance + attrs.epsilon) * (n / max(n - 1, 1))),
     )
-    yield from statistics_faults(define)
+    yield from statistics_faults(define, inputs["x"].size // max(inputs["scale"].size, 1))
     if "mean" not in inputs or "variance" not in inputs:
         return
     unlike = "given statistics unlike the batch's"
@@ -166,7 +165,7 @@ def _relu_ignored_in_gradient(attrs: Attrs, y: Value, side_input: Value | None) 
 
 def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     yield from _training_faults(attrs, inputs) if attrs.is_training else _frozen_faults()
-    yield from scaling_faults(define, attrs.epsilon, has_scale=True)
+    yield from scaling_faults(define, attrs.epsilon, inputs)
     yield from ignored_inputs(define, inputs, "side_input")
     yield from layout_misread(define, attrs.data_format, inputs)
     if attrs.activation != "relu":

@@ -11,7 +11,7 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.checks import broadcast
 from opverify.ops.op import Fault, Input, Inputs, Kind, NoAttributes, Op, Outputs
-from opverify.ops.variations import Winner, tie_faults, with_input
+from opverify.ops.variations import GUARDS, Winner, differentiated_as, tie_faults, with_input
 from opverify.tensors.dtypes import Spec, is_float
 
 Function = Callable[[Value, Value], Value]
@@ -36,6 +36,10 @@ def _unreduced(other: Value, x: Value) -> Value:
     return f.with_gradient(spread, [x], lambda g, saved: [g[tuple(map(slice, own))].reshape(*x.shape)])
 
 
+def _pow_without_log(attrs: NoAttributes, a: Value, b: Value) -> Value:
+    return differentiated_as(a**b, a ** f.stop_gradient(b) + f.stop_gradient(a**b) * b)
+
+
 def _binary(name: str, formula: str, function: Function, kind: Kind = "number") -> Op:
     def define(attrs: NoAttributes, a: Value, b: Value) -> Value:
         return function(a, b)
@@ -43,6 +47,13 @@ def _binary(name: str, formula: str, function: Function, kind: Kind = "number") 
     def faults(attrs: NoAttributes, inputs: Inputs) -> Iterator[Fault]:
         if winner := {"maximum": f.largest, "minimum": f.smallest}.get(name):
             yield from tie_faults(winner, lambda wrong: lambda attrs, a, b: _extreme(wrong, a, b))
+        if name == "pow":
+            yield Fault(
+                "gradient_formula",
+                "The exponent's gradient lacks the factor log(a).",
+                "bases far from e",
+                _pow_without_log,
+            )
         if name in ("sub", "div", "pow"):
             yield Fault(
                 "operands_swapped",
@@ -57,7 +68,7 @@ def _binary(name: str, formula: str, function: Function, kind: Kind = "number") 
                 "an operand that is broadcast",
                 lambda attrs, a, b: function(_unreduced(b, a), _unreduced(a, b)),
             )
-        for epsilon in (1e-12, 1e-8, 1e-6, 1e-5) if name == "div" else ():
+        for epsilon in GUARDS if name == "div" else ():
             explanation = f"An epsilon of {epsilon:g} is added to the divisor."
             yield Fault(
                 "epsilon_in_denominator",

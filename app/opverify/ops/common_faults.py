@@ -1,23 +1,37 @@
 """Faults that fit any op, written once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opverify.backend import Call
+from opverify.numerics import faulty
 from opverify.numerics import functions as f
-from opverify.numerics.faulty import CutOperands, DroppedNan, DroppedTail, NarrowSums, Overflowing
 from opverify.numerics.graph import Value, constant
 from opverify.numerics.plain import SUMS
 from opverify.numerics.precision import FORMATS, Rounding
 from opverify.ops.catalogue import CATALOGUE
 from opverify.ops.evaluation import forward_only, trace
 from opverify.ops.op import Define, Fault
+from opverify.ops.variations import BLOCKS, with_input
 from opverify.tensors.dtypes import Array, is_float
 
 ORDINARY = "results that are far from zero and from the input"
+
+
+def known_faults(call: Call, rounding: Rounding) -> list[Fault]:
+    """Every fault that applies to this call at this precision: the op's own first, as they say the most."""
+    return [
+        *CATALOGUE[call.op].faults(call.attrs, call.inputs),
+        *_spoiled_results(call, rounding),
+        *_wrong_precision(call, rounding),
+        *_wrong_functions(call),
+        *_miscounted_terms(call),
+        *_misread_inputs(call),
+        *_misread_upstream(call),
+    ]
 
 
 def unchanged(call: Call, path: str) -> Array | None:
@@ -32,12 +46,11 @@ def _passed_through(call: Call, path: str, tensor: Array) -> Array:
     return tensor if given is None else given.astype(tensor.dtype)
 
 
-def _truncated(direction: np.ufunc, call: Call, path: str, tensor: Array) -> Array:
-    format = FORMATS.get(call.specs[path].dtype.name)
-    if format:
+def _truncated(direction: np.ufunc, about_zero_point: bool, call: Call, path: str, tensor: Array) -> Array:
+    if format := FORMATS.get(call.specs[path].dtype.name):
         return format.round(tensor, direction)
-    zero = getattr(getattr(call.attrs, "quantization", None), "output_zero_point", 0)
-    return np.asarray(direction(tensor - zero) + zero) if tensor.dtype.kind == "f" else tensor
+    zero = call.attrs.quantization.output_zero_point if about_zero_point else 0
+    return np.asarray(direction(tensor - zero) + zero)
 
 
 def _through(format: str, call: Call, path: str, tensor: Array) -> Array:
@@ -49,20 +62,26 @@ def _spoiled_results(call: Call, rounding: Rounding) -> Iterator[Fault]:
     if unchanged(call, "outputs.y") is not None:
         explanation = "The input, or the upstream gradient, is returned unchanged."
         yield Fault("input_returned", explanation, ORDINARY, spoil=_passed_through)
-    output = call.outputs["y"].dtype
-    if output.itemsize <= 2 or rounding.storage.name == "float64":
-        for name, direction in (("toward zero", np.trunc), ("downward", np.floor)):
-            explanation = f"The result is truncated {name} instead of rounded to nearest."
-            yield Fault(
-                "truncation",
-                explanation,
-                "many distinct results that need rounding",
-                spoil=partial(_truncated, direction),
-            )
+    output, quantised = (
+        FORMATS.get(call.outputs["y"].dtype.name),
+        bool(getattr(call.attrs, "quantization", None)),
+    )
+    rounds = trace(call).rounds or call.outputs["y"].dtype != call.first_input.dtype
+    cuts = [
+        ("toward zero", np.trunc, False),
+        ("downward", np.floor, False),
+        ("toward the zero point", np.trunc, True),
+    ]
+    for name, *cut in cuts if quantised else cuts[:2] if rounds and output and output.digits < 24 else ():
+        explanation = f"The result is truncated {name} instead of rounded to nearest."
+        yield Fault(
+            "truncation",
+            explanation,
+            "many distinct results that need rounding",
+            spoil=partial(_truncated, *cut),
+        )
     for name in ("float32", "float16", "bfloat16"):
-        if is_float(output) and FORMATS[name].digits < min(
-            rounding.compute.digits, FORMATS[output.name].digits
-        ):
+        if output and FORMATS[name].digits < min(rounding.compute.digits, output.digits):
             explanation = f"The result passes through {name}, which is narrower than its dtype."
             yield Fault(
                 "narrow_precision",
@@ -72,99 +91,159 @@ def _spoiled_results(call: Call, rounding: Rounding) -> Iterator[Fault]:
             )
 
 
-def _wrong_arithmetic(call: Call, rounding: Rounding) -> Iterator[Fault]:
-    used = {step.primitive for step in trace(call).steps}
-    storage = rounding.storage
-    if "matmul" in used and not rounding.operands:
-        for name, directions in (
-            ("tf32", (np.rint, np.trunc)),
-            ("bfloat16", (np.rint,)),
-            ("float32", (np.rint,)),
-        ):
-            for direction in (
-                directions if FORMATS[name].digits < min(storage.digits, rounding.compute.digits) else ()
-            ):
-                yield Fault(
-                    "tf32" if name == "tf32" else "narrow_precision",
-                    f"The operands of matrix products are {'rounded' if direction is np.rint else 'truncated'} to "
-                    f"{name.replace('tf32', 'TF32')}, which was not declared.",
-                    "operands that need all their digits",
-                    arithmetic=partial(CutOperands, name, direction),
-                )
-    if used & SUMS.keys() and 8 <= storage.digits < rounding.accumulate.digits:
-        explanation = f"Sums are accumulated in {storage.name} instead of {rounding.accumulate.name}."
-        yield Fault(
-            "narrow_accumulator",
-            explanation,
-            "long sums of like-signed terms",
-            arithmetic=partial(NarrowSums, storage.name),
-        )
-    if storage.name == "float16" and len(trace(forward_only(call))) > 3:
-        explanation = "An intermediate overflows or underflows float16, though the answer is representable."
+def _wrong_precision(call: Call, rounding: Rounding) -> Iterator[Fault]:
+    program, storage = trace(call), rounding.storage
+    for cause, name, direction in (
+        ("tf32", "tf32", np.rint),
+        ("tf32", "tf32", np.trunc),
+        ("narrow_precision", "bfloat16", np.rint),
+        ("narrow_precision", "float32", np.rint),
+    ):
+        granted = min(storage.digits, (rounding.operands or rounding.compute).digits)
+        if program.uses("matmul") and FORMATS[name].digits < granted:
+            yield Fault(
+                cause,
+                f"The operands of matrix products are {'rounded' if direction is np.rint else 'truncated'} to "
+                f"{name.replace('tf32', 'TF32')}, which was not declared.",
+                "operands that need all their digits",
+                arithmetic=partial(faulty.cut_operands, name, direction),
+            )
+    if program.uses(*SUMS, "softmax") and 8 <= storage.digits < rounding.accumulate.digits:
+        longest = max(faulty.reduction_lengths(program, ("sum", "matmul", "softmax")), default=0)
+        for block in (1, *(block for block in BLOCKS if 2 * block < longest and not program.has_feedback)):
+            manner = f", {block} terms at a time," if block > 1 else ""
+            yield Fault(
+                "narrow_accumulator",
+                f"Sums are accumulated in {storage.name}{manner} instead of in {rounding.accumulate.name}.",
+                "long sums of like-signed terms",
+                arithmetic=partial(faulty.NarrowSums, storage.name, block),
+            )
+    if storage.name == "float16" and trace(forward_only(call)).rounds > 1:
         yield Fault(
             "intermediate_overflow",
-            explanation,
+            "An intermediate overflows or underflows float16, though the answer is representable.",
             "values in the hundreds or thousands",
-            arithmetic=partial(Overflowing, "float16"),
+            arithmetic=partial(faulty.Overflowing, "float16"),
         )
-    if used & {"max", "min", "relu"}:
+
+
+def _wrong_functions(call: Call) -> Iterator[Fault]:
+    program = trace(forward_only(call))
+    if (
+        program.uses("max", "min", "relu")
+        and not program.uses("exp", "softmax")
+        and is_float(call.first_input.dtype)
+    ):
         explanation = "NaN is dropped by a maximum, minimum or relu instead of propagating."
-        yield Fault("nan_dropped", explanation, "NaN among the inputs", arithmetic=DroppedNan)
-    if used & set(DroppedTail.REDUCTIONS) and not trace(call).has_feedback:
-        yield from _dropped_tails(call)
-
-
-def _dropped_tails(call: Call) -> Iterator[Fault]:
-    forward = DroppedTail.reductions(trace(forward_only(call)))
-    scopes = {"A reduction": (0, np.inf)}
-    if forward > 1:
-        scopes |= {"The first reduction": (0, 1), "The second reduction": (1, 1)}
-    if call.grad_outputs and forward:
-        scopes["A reduction in the backward pass"] = (forward, np.inf)
-    for subject, scope in scopes.items():
-        explanation = f"{subject} leaves out its last term."
+        yield Fault("nan_dropped", explanation, "NaN among the inputs", arithmetic=faulty.dropping_nan)
+    for constant_ in (
+        (1.0, 1.44, 1.442, 1.443, 1.4427)
+        if program.uses("exp", "softmax", "sigmoid") and not program.has_feedback
+        else ()
+    ):
+        explanation = f"exp is taken as exp2(x·{constant_:g}), but log2 e is 1.442695."
         yield Fault(
-            "last_term_dropped",
+            "log2e_wrong",
             explanation,
-            "short reductions",
-            arithmetic=partial(DroppedTail, None, *scope),
+            "arguments of 5 or more",
+            arithmetic=partial(faulty.short_log2e, constant_),
         )
-        for block in (4, 8, 16, 32, 64, 128, 256):
-            explanation = f"{subject} leaves out the tail past the last multiple of {block}."
-            yield Fault(
+
+
+def _whole_blocks(block: int, length: int) -> Array:
+    return np.arange(length - length % block)
+
+
+def _miscounted_terms(call: Call) -> Iterator[Fault]:
+    if trace(call).has_feedback:
+        return
+    lengths, forward = (
+        faulty.reduction_lengths(trace(call)),
+        len(faulty.reduction_lengths(trace(forward_only(call)))),
+    )
+    scopes = {"A reduction": range(len(lengths) if forward else 0)}
+    if forward > 1:
+        scopes |= {"The first reduction": range(1), "The second reduction": range(1, 2)}
+    scopes["A reduction in the backward pass"] = range(forward, len(lengths))
+    for subject, scope in scopes.items():
+        mistakes: dict[object, tuple[str, str, Callable[[int], Array]]] = {
+            "last": ("last_term_dropped", "leaves out its last term", lambda n: np.arange(n - 1)),
+            "first": ("first_term_dropped", "leaves out its first term", lambda n: np.arange(1, n)),
+        }
+        if trace(call).uses("sum", "matmul", "softmax"):
+            mistakes["twice"] = (
+                "first_term_repeated",
+                "counts its first term twice",
+                lambda n: np.arange(-1, n).clip(0),
+            )
+        for block in BLOCKS:
+            lost = tuple(lengths[k] % block * (lengths[k] > block) for k in scope)
+            mistake = (
                 "tail_dropped",
-                explanation,
-                "reductions of an odd length above 8",
-                arithmetic=partial(DroppedTail, block, *scope),
+                f"leaves out the tail past the last multiple of {block}",
+                partial(_whole_blocks, block),
+            )
+            mistakes.setdefault(lost, mistake)  # blocks that lose the same terms are one fault
+        for cause, mistake_, taken in mistakes.values() if scope else ():
+            revealed_by = (
+                "reductions of an odd length above 4" if cause == "tail_dropped" else "short reductions"
+            )
+            yield Fault(
+                cause,
+                f"{subject} {mistake_}.",
+                revealed_by,
+                arithmetic=partial(faulty.Miscounted, taken, scope),
             )
 
 
-def _with_upstream(define: Define, misread: Any, attrs: Any, **inputs: Value) -> dict[str, Value]:
+TRANSPOSED: dict[str, Callable[[Value], Value]] = {
+    "is read with its last two axes swapped": lambda x: x.reshape(*x.mT.shape).mT,
+    "is stored transposed, but its strides are ignored": lambda x: x.mT.reshape(*x.shape),
+}
+
+
+def _misread_inputs(call: Call) -> Iterator[Fault]:
+    for name, x in list(call.inputs.items())[:2]:
+        for mistake, misread in (
+            TRANSPOSED.items()
+            if x.ndim > 1 and x.dtype == call.first_input.dtype and is_float(x.dtype)
+            else ()
+        ):
+            define = with_input(CATALOGUE[call.op].define, misread, name)
+            yield Fault("layout_misread", f"The input {name} {mistake}.", "last dimensions above 1", define)
+
+
+def _with_upstream(
+    define: Define, misread: Callable[[Value], Value], attrs: Any, **inputs: Value
+) -> dict[str, Value]:
     outputs = define(attrs, **inputs)
     outputs = outputs if isinstance(outputs, dict) else {"y": outputs}
     y = outputs["y"]
     return outputs | {"y": f.with_gradient(y, [y], lambda g, saved: [misread(g).broadcast_to(g.shape)])}
 
 
-def _wrong_upstream(call: Call) -> Iterator[Fault]:
-    if "y" not in call.grad_outputs or not call.outputs["y"].size:
-        return
-    for explanation, misread in (
-        (
-            "The upstream gradient is ignored: the backward pass takes it as all ones.",
-            lambda g: constant(1.0),
-        ),
-        ("The upstream gradient is taken as one scalar, its first element.", lambda g: g[(0,) * g.ndim]),
-    ):
+def _only_entry(index: int, g: Value) -> Value:
+    return f.place([g[index]], [(index,)], g.shape)
+
+
+def _misread_upstream(call: Call) -> Iterator[Fault]:
+    def fault(cause: str, explanation: str, misread: Callable[[Value], Value]) -> Fault:
         define = partial(_with_upstream, CATALOGUE[call.op].define, misread)
-        yield Fault("upstream_gradient_misread", explanation, "an upstream gradient that varies", define)
+        return Fault(cause, explanation, "an upstream gradient that varies", define)
 
-
-def known_faults(call: Call, rounding: Rounding) -> list[Fault]:
-    """Every fault that applies to this call at this precision: the op's own first, as they say the most."""
-    return [
-        *CATALOGUE[call.op].faults(call.attrs, call.inputs),
-        *_spoiled_results(call, rounding),
-        *_wrong_arithmetic(call, rounding),
-        *_wrong_upstream(call),
-    ]
+    if "y" not in call.grad_outputs or not (y := call.outputs["y"]).size:
+        return
+    misread = partial(fault, "upstream_gradient_misread")
+    yield misread(
+        "The upstream gradient is ignored: the backward pass takes it as all ones.", lambda g: constant(1.0)
+    )
+    if y.size > 1:
+        yield misread(
+            "The upstream gradient is taken as one scalar, its first element.", lambda g: g[(0,) * g.ndim]
+        )
+    for mistake, transposed in TRANSPOSED.items() if len(y.shape) > 1 else ():
+        yield misread(f"The upstream gradient {mistake}.", transposed)
+    if len(y.shape) > 1 and len(call.gradients) > 1:
+        for index, name in ((-1, "last"), (0, "first")):
+            explanation = f"The gradient is not accumulated over the batch: it is the {name} entry's alone."
+            yield fault("gradient_not_accumulated", explanation, partial(_only_entry, index))

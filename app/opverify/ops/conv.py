@@ -142,7 +142,6 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             "The weights are read as if they were channels-last.",
             lambda w: w.reshape(*w.moveaxis(1, -1).shape).moveaxis(-1, 1),
         ),
-        ("The weights' last two axes are read transposed.", lambda w: w.mT.reshape(*w.shape)),
         (
             "The weights' input and output channels are read transposed.",
             lambda w: w.moveaxis(0, 1).reshape(*w.shape),

@@ -12,7 +12,7 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value, constant
 from opverify.ops.checks import AnyCase, Fraction, check_rank, check_shapes
 from opverify.ops.op import Fault, Input, Inputs, Op, Outputs
-from opverify.ops.softmax import log_probabilities, max_not_subtracted
+from opverify.ops.softmax import log_probabilities, max_not_subtracted, online_faults
 from opverify.ops.variations import differentiated_as, with_attrs
 from opverify.tensors.dtypes import Spec
 
@@ -82,6 +82,22 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             ),
         ),
     )
+    yield Fault(
+        "gradient_row_term",
+        "The backward pass treats the normaliser as a constant, so the softmax term is missing.",
+        "any labelled row",
+        partial(define, logarithms=partial(log_probabilities, axis=1, gradient=lambda g, y, axes: g)),
+    )
+    yield Fault("ignore_index_ignored", "Ignored rows add to the loss.", some_ignored, _ignored_rows_scored)
+    yield Fault(
+        "ignored_rows_in_gradient",
+        "The backward pass does not mask the ignored rows.",
+        some_ignored,
+        _gradient_of(_ignored_rows_scored),
+    )
+    yield from online_faults(
+        partial(define, logarithms=lambda x: f.log(f.softmax(x, 1))), inputs["logits"].shape[1]
+    )
     if attrs.reduction == "mean":
         all_rows = partial(define, counted=lambda ignored: constant(float(ignored.size)))
         yield Fault(
@@ -124,6 +140,15 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
 
 def _with(attrs: Attrs, reduction: str, **given: Value) -> Value:
     return define(attrs.changed(reduction=reduction), given["logits"], given["labels"])
+
+
+def _ignored_rows_scored(attrs: Attrs, logits: Value, labels: Value) -> Value:
+    """They count as labelled with `ignore_index`, or with class 0 if that is no class."""
+    ignored = f.equal(labels.reshape(labels.size, 1), attrs.ignore_index)
+    kept = f.total(f.where(ignored, 0.0, 1.0), (0,))
+    return define(
+        attrs, logits, f.where(labels < 0, 0, labels), mask=lambda _, losses: losses, counted=lambda _: kept
+    )
 
 
 def _ignored_rows_get_softmax(attrs: Attrs, logits: Value, labels: Value) -> Value:

@@ -7,7 +7,7 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.checks import AxisAttrs, resolve_axis
 from opverify.ops.op import Fault, Input, Inputs, Op
-from opverify.ops.variations import differentiated_as, other_axes
+from opverify.ops.variations import BLOCKS, differentiated_as, other_axes
 
 
 def define(attrs: AxisAttrs, x: Value) -> Value:
@@ -42,7 +42,7 @@ def faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
     )
     yield Fault("scan_reversed", "The scan runs from the end.", several, _reversed)
     yield from other_axes(define, attrs.axis, inputs["x"].ndim)
-    for block in (2**k for k in range(2, 11)):
+    for block in (*BLOCKS, 512, 1024):
         if block < inputs["x"].shape[attrs.axis]:
             yield Fault(
                 "block_carry_lost",

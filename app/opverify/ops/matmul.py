@@ -1,7 +1,6 @@
 """Batched matrix products."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from opverify.errors import InvalidCase, StrictModel
 from opverify.numerics.graph import Value
@@ -57,10 +56,6 @@ def extent(attrs: Attrs, inputs: Inputs, outputs: Outputs) -> Extent:
     return Extent(batch * left[-1] * max(left[-2], right[-1]), products=outputs["y"].size * left[-1])
 
 
-def _column_major(x: Value) -> Value:
-    return x.reshape(*x.shape[:-2], x.shape[-1], x.shape[-2]).mT
-
-
 def _first_batch(x: Value) -> Value:
     return x[(slice(1),) * (x.ndim - 2)].broadcast_to(x.shape)
 
@@ -75,16 +70,6 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             with_input(define, lambda x: 2.0 * x, "bias"),
         )
     for name in ("a", "b"):
-        misread = partial(Fault, "layout_misread", revealed_by="matrices that are not symmetric")
-        if inputs[name].ndim > 1:
-            yield misread(
-                f"The operand {name} is read transposed, as if it were column-major.",
-                define=with_input(define, _column_major, name),
-            )
-            yield misread(
-                f"The operand {name} is stored transposed but read as if it were contiguous.",
-                define=with_input(define, lambda x: x.mT.reshape(*x.shape), name),
-            )
         if inputs[name].ndim > 2 and inputs[name].size:
             explanation = f"Every batch entry uses the first matrix of {name}."
             yield Fault(

@@ -63,6 +63,7 @@ def layer_norm(
 
 
 def rms_norm(attrs: LayerAttrs, x: Value, scale: Value | None = None, *, steps: Steps = RIGHT) -> Value:
+    x = f.allow(x, 0.0)  # no longer an exact input to the backward pass, which may have only a rounded x̂
     mean_square = steps.variance(x, x, tuple(range(attrs.axis, x.ndim)))
     return steps.normalise(x, None, mean_square, attrs.epsilon, scale, None)
 
@@ -86,8 +87,8 @@ def group_norm(
 
 
 def layer_faults(attrs: LayerAttrs, inputs: Inputs) -> Iterator[Fault]:
-    yield from statistics_faults(layer_norm)
-    yield from scaling_faults(layer_norm, attrs.epsilon, "scale" in inputs)
+    yield from statistics_faults(layer_norm, math.prod(inputs["x"].shape[attrs.axis :]))
+    yield from scaling_faults(layer_norm, attrs.epsilon, inputs)
     yield from ignored_inputs(layer_norm, inputs, "scale", "offset")
     if attrs.axis < (last := inputs["x"].ndim - 1):
         explanation = "Only the last axis is normalised."
@@ -100,8 +101,8 @@ def _rescaled_first(attrs: LayerAttrs, x: Value, **parameters: Value) -> Value:
 
 
 def rms_faults(attrs: LayerAttrs, inputs: Inputs) -> Iterator[Fault]:
-    yield from statistics_faults(rms_norm, centres=False)
-    yield from scaling_faults(rms_norm, attrs.epsilon, "scale" in inputs)
+    yield from statistics_faults(rms_norm, math.prod(inputs["x"].shape[attrs.axis :]), centres=False)
+    yield from scaling_faults(rms_norm, attrs.epsilon, inputs)
     yield from ignored_inputs(rms_norm, inputs, "scale")
     shifted = "inputs with a non-zero mean"
     yield Fault("mean_subtracted", "The mean is subtracted, as in layer norm.", shifted, layer_norm)
@@ -123,8 +124,8 @@ def rms_faults(attrs: LayerAttrs, inputs: Inputs) -> Iterator[Fault]:
 
 
 def group_faults(attrs: GroupAttrs, inputs: Inputs) -> Iterator[Fault]:
-    yield from statistics_faults(group_norm)
-    yield from scaling_faults(group_norm, attrs.epsilon, "scale" in inputs)
+    yield from statistics_faults(group_norm, math.prod(inputs["x"].shape[1:]) // attrs.groups)
+    yield from scaling_faults(group_norm, attrs.epsilon, inputs)
     yield from ignored_inputs(group_norm, inputs, "scale", "offset")
     yield from layout_misread(group_norm, attrs.data_format, inputs)
     channels = inputs["x"].shape[channel_axis(attrs.data_format, inputs["x"].ndim)]

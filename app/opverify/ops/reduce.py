@@ -19,6 +19,7 @@ from opverify.ops.variations import (
     differentiated_as,
     layout_misread,
     only_output,
+    padded_lengths,
     tie_faults,
     with_attrs,
     with_input,
@@ -175,18 +176,10 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     if x.dtype.kind in "iu":
         return
     if attrs.kind == "mean":
-        for count, name in (
-            (n - 1, "n − 1"),
-            (n + 1, "n + 1"),
-            *((-(-n // k) * k, f"n padded to a multiple of {k}") for k in (4, 8, 16, 32, 64, 128)),
-        ):
-            if count != n:
-                yield Fault(
-                    "wrong_count",
-                    f"The sum is divided by {name} ({count}) instead of by n ({n}).",
-                    "a short reduction",
-                    _scaled(n / count),
-                )
+        counts = {n - 1: "n − 1", n + 1: "n + 1"} | dict.fromkeys(padded_lengths(n), "the padded length")
+        for count, name in counts.items():
+            explanation = f"The sum is divided by {name} ({count}) instead of by n ({n})."
+            yield Fault("wrong_count", explanation, "a short reduction", _scaled(n / count))
         if n > 65519 and x.dtype == np.float16:
             explanation = "The element count overflows float16, so the sum is divided by infinity."
             yield Fault("intermediate_overflow", explanation, "values with a non-zero mean", _scaled(0.0))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from opverify.numerics import functions as f
-from opverify.numerics.faulty import Overflowing
+from opverify.numerics.faulty import Overflowing, not_rescaled
 from opverify.numerics.graph import Value
 from opverify.ops.checks import AxisAttrs, resolve_axis
 from opverify.ops.op import Define, Fault, Inputs, Op
-from opverify.ops.variations import other_axes
+from opverify.ops.variations import BLOCKS, GUARDS, other_axes, padded_lengths
 
 LARGE = "logits of 100 or more"
 NORMALISER_LIMIT = 16.0
@@ -56,6 +56,18 @@ def max_not_subtracted(define: Define) -> Fault:
     return Fault("max_not_subtracted", explanation, LARGE, define, partial(Overflowing, "float32"))
 
 
+def online_faults(define: Define, length: int, stale_sum: bool = True) -> Iterator[Fault]:
+    """For a definition that calls `f.softmax` on rows of this length."""
+    for block in (block for block in BLOCKS if block < length):
+        yield Fault(
+            "online_softmax_not_rescaled",
+            f"In an online softmax over blocks of {block}, the running {'sum' if stale_sum else 'output'} is not rescaled when the maximum rises.",
+            "long rows whose maximum comes late",
+            define,
+            partial(not_rescaled, block, stale_sum),
+        )
+
+
 def _softmax_with(gradient: GradientRule, attrs: AxisAttrs, x: Value) -> Value:
     y = softmax(attrs, x)
     return f.with_gradient(y, [x], lambda g, saved: [gradient(g, y, (attrs.axis,))])
@@ -79,20 +91,22 @@ def _shared_faults(logarithm: bool, attrs: AxisAttrs, inputs: Inputs) -> Iterato
     n = inputs["x"].shape[attrs.axis]
     yield max_not_subtracted(plain)
     yield from other_axes(log_softmax if logarithm else softmax, attrs.axis, inputs["x"].ndim)
-    for epsilon in (1e-6, 1e-5, 1e-4, 1e-3):
+    for epsilon in GUARDS[3:]:
         yield Fault(
             "epsilon_in_denominator",
             f"An epsilon of {epsilon:g} is added to the denominator.",
             "float32 tensors",
             partial(guarded, epsilon),
         )
-    for extra in sorted({-n % k for k in (4, 8, 16, 32, 64, 128, 1 << max(n - 1, 0).bit_length())} - {0}):
-        explanation = (
-            f"The row is padded to {n + extra} with zeros instead of −∞, which enter the denominator."
-        )
+    for padded in padded_lengths(n):
+        explanation = f"The row is padded to {padded} with zeros instead of −∞, which enter the denominator."
         yield Fault(
-            "padding_not_masked", explanation, "small or negative logits", partial(_padded, logarithm, extra)
+            "padding_not_masked",
+            explanation,
+            "small or negative logits",
+            partial(_padded, logarithm, padded - n),
         )
+    yield from online_faults(lambda attrs, x: finish(softmax(attrs, x)), n)
 
 
 def softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
@@ -108,12 +122,6 @@ def softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
             "gradient_row_term", explanation, "an upstream gradient that varies", partial(_softmax_with, rule)
         )
     yield from _shared_faults(False, attrs, inputs)
-    yield Fault(
-        "wrong_base",
-        "The exponential has base 2: the factor log2 e is missing.",
-        "unequal logits",
-        lambda attrs, x: softmax(attrs, x * 0.6931471805599453),
-    )
 
 
 def _log_softmax_with(gradient: GradientRule, attrs: AxisAttrs, x: Value) -> Value:

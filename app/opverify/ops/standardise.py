@@ -6,10 +6,9 @@ from functools import partial
 
 from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
-from opverify.ops.op import Define, Fault
-from opverify.ops.variations import differentiated_as, with_attrs
+from opverify.ops.op import Define, Fault, Inputs
+from opverify.ops.variations import GUARDS, differentiated_as, padded_lengths, with_attrs
 
-USUAL_EPSILONS = (1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
 SMALL_SPREAD = "inputs whose variance is near epsilon"
 FEW_VALUES = "a few values for each statistic"
 
@@ -25,9 +24,11 @@ class Steps:
     inverse_deviation: Callable[[Value, float], Value] = lambda variance, epsilon: f.rsqrt(variance + epsilon)
     scaled: Callable[[Value, Value, Value], Value] = lambda centred, inverse, scale: centred * inverse * scale
 
+    shifted: Callable[[Value, Value | None, Value], Value] = lambda y, scale, offset: y + offset
+
     def statistics(self, x: Value, axes: f.Axes) -> tuple[Value, Value, Value]:
         """The mean, `x` less the mean, and the biased variance."""
-        mean = f.statistic(self.mean(x, axes))
+        mean = f.statistic(self.mean(x, axes), as_is=True)
         centred = x - mean
         return mean, centred, self.variance(x, centred, axes)
 
@@ -44,14 +45,10 @@ class Steps:
             centred = f.allow(centred, 1.5 * mean)  # the folded form a·x + b rounds a·x, a·mean and b
         inverse = f.statistic(self.inverse_deviation(variance, epsilon))
         y = centred * inverse if scale is None else self.scaled(centred, inverse, scale)
-        return y if offset is None else y + offset
+        return y if offset is None else self.shifted(y, scale, offset)
 
 
 RIGHT = Steps()
-
-
-def _bessel(x: Value, centred: Value, axes: f.Axes) -> Value:
-    return f.total(f.square(centred), axes) / max(f.count(x, axes) - 1, 1)
 
 
 def _biased(x: Value, centred: Value, axes: f.Axes) -> Value:
@@ -66,8 +63,12 @@ def _fixed_mean(x: Value, axes: f.Axes) -> Value:
     return f.stop_gradient(f.mean(x, axes))
 
 
-def _mean_over_one_less(x: Value, axes: f.Axes) -> Value:
-    return f.total(x, axes) / max(f.count(x, axes) - 1, 1)
+def _mean_over(count: int, x: Value, axes: f.Axes) -> Value:
+    return f.total(x, axes) / count
+
+
+def _variance_over(count: int, x: Value, centred: Value, axes: f.Axes) -> Value:
+    return _mean_over(count, f.square(centred), axes)
 
 
 def _varied(define: Define, cause: str, explanation: str, revealed_by: str, steps: Steps) -> Fault:
@@ -76,7 +77,7 @@ def _varied(define: Define, cause: str, explanation: str, revealed_by: str, step
     )
 
 
-def scaling_faults(define: Define, epsilon: float, has_scale: bool) -> Iterator[Fault]:
+def scaling_faults(define: Define, epsilon: float, inputs: Inputs) -> Iterator[Fault]:
     """Faults in what is done with the statistics."""
     varied = partial(_varied, define)
     yield varied(
@@ -88,7 +89,7 @@ def scaling_faults(define: Define, epsilon: float, has_scale: bool) -> Iterator[
     if epsilon:
         yield Fault("epsilon_omitted", "Epsilon is left out.", SMALL_SPREAD, with_attrs(define, epsilon=0.0))
     for other in sorted(
-        {float(f"{e:.3g}") for e in (*USUAL_EPSILONS, 2 * epsilon, 10 * epsilon, 100 * epsilon)}
+        {float(f"{e:.3g}") for e in (*GUARDS, 0.01, 0.1, 2 * epsilon, 10 * epsilon, 100 * epsilon)}
     ):
         if other and abs(other - epsilon) > epsilon / 100:
             explanation = f"Epsilon is {other:g} instead of {epsilon:g}."
@@ -105,8 +106,15 @@ def scaling_faults(define: Define, epsilon: float, has_scale: bool) -> Iterator[
         "a variance far from 1",
         Steps(inverse_deviation=lambda variance, epsilon: 1.0 / (variance + epsilon)),
     )
-    if not has_scale:
+    if "scale" not in inputs:
         return
+    if "offset" in inputs:
+        yield varied(
+            "offset_before_scale",
+            "The offset is added before the scale is applied instead of after.",
+            "a scale far from 1 and a non-zero offset",
+            Steps(shifted=lambda y, scale, offset: y + offset * (scale or 1.0)),
+        )
     yield varied(
         "scale_missing_in_gradient",
         "The backward pass leaves the scale out of the input's gradient.",
@@ -131,16 +139,24 @@ def scaling_faults(define: Define, epsilon: float, has_scale: bool) -> Iterator[
     )
 
 
-def statistics_faults(define: Define, centres: bool = True) -> Iterator[Fault]:
+def statistics_faults(define: Define, count: int, centres: bool = True) -> Iterator[Fault]:
     """Faults in taking statistics from the input, and in the gradient through them."""
     varied = partial(_varied, define)
+    bessel, short_mean = (partial(step, max(count - 1, 1)) for step in (_variance_over, _mean_over))
     correlated = "an upstream gradient that is neither constant nor zero-mean"
     yield varied(
         "bessel_correction",
         "The variance that normalises is divided by n − 1 (Bessel's correction) instead of by n.",
         FEW_VALUES,
-        Steps(variance=_bessel),
+        Steps(variance=bessel),
     )
+    for padded in padded_lengths(count)[:5]:
+        yield varied(
+            "wrong_count",
+            f"The statistics are divided by the padded length {padded} instead of by {count}.",
+            "a short row of an odd length",
+            Steps(partial(_mean_over, padded), partial(_variance_over, padded)),
+        )
     yield varied(
         "gradient_missing_variance_term",
         "The backward pass treats the variance as a constant, so the term x̂·mean(dy·x̂) is missing.",
@@ -152,8 +168,8 @@ def statistics_faults(define: Define, centres: bool = True) -> Iterator[Fault]:
         "The backward pass divides its sums by n − 1 instead of by n.",
         FEW_VALUES,
         Steps(
-            mean=lambda x, axes: differentiated_as(f.mean(x, axes), _mean_over_one_less(x, axes)),
-            variance=lambda *given: differentiated_as(_biased(*given), _bessel(*given)),
+            mean=lambda x, axes: differentiated_as(f.mean(x, axes), short_mean(x, axes)),
+            variance=lambda *given: differentiated_as(_biased(*given), bessel(*given)),
         ),
     )
     if not centres:
@@ -174,7 +190,7 @@ def statistics_faults(define: Define, centres: bool = True) -> Iterator[Fault]:
         "mean_divides_by_n_minus_1",
         "The mean is divided by n − 1.",
         FEW_VALUES,
-        Steps(mean=_mean_over_one_less),
+        Steps(mean=short_mean),
     )
     shifted = "inputs whose mean is far larger than their spread"
     yield varied(

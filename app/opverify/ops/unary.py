@@ -11,9 +11,11 @@ from opverify.numerics.faulty import Overflowing
 from opverify.numerics.graph import Value
 from opverify.ops.checks import AnyCase
 from opverify.ops.op import Define, Fault, Input, Inputs, Kind, Op
-from opverify.ops.variations import with_attrs
+from opverify.ops.variations import GUARDS, with_attrs
 
 Function = Callable[[Value], Value]
+ZEROS = "inputs that are exactly 0"
+TINY = "values near 1e-6"
 SPREAD = "values spread between −5 and 5"
 
 
@@ -55,6 +57,16 @@ def _overflowing(function: Function, form: str) -> Fault:
 
 def _replaced(function: Function, explanation: str, revealed_by: str = SPREAD) -> Fault:
     return Fault("approximation", explanation, revealed_by, _as_define(function))
+
+
+def _guarded(function: Function) -> list[Fault]:
+    def guarded(epsilon: float, attrs: Any, x: Value) -> Value:
+        return function(x + epsilon)
+
+    return [
+        Fault("epsilon_added", f"An epsilon of {e:g} is added to the input.", TINY, partial(guarded, e))
+        for e in GUARDS
+    ]
 
 
 def _silu(x: Value) -> Value:
@@ -129,9 +141,6 @@ def _gelu_with(cubic: float, attrs: GeluAttrs, x: Value) -> Value:
     return x * _normal_share(attrs, x, cubic)
 
 
-ZEROS = "inputs that are exactly 0"
-TINY = "values near 1e-6"
-
 OPS = [
     Op(
         "gelu",
@@ -201,10 +210,10 @@ OPS = [
     ),
     _unary("exp", "exp(x)", f.exp),
     _unary("expm1", "exp(x) − 1", f.expm1, _naive(lambda x: f.exp(x) - 1.0, "exp(x) − 1", TINY)),
-    _unary("log", "log(x)", f.log),
+    _unary("log", "log(x)", f.log, *_guarded(f.log)),
     _unary("log1p", "log(1 + x)", f.log1p, _naive(lambda x: f.log(1.0 + x), "log(1 + x)", TINY)),
-    _unary("sqrt", "sqrt(x)", f.sqrt),
-    _unary("rsqrt", "1/sqrt(x)", f.rsqrt),
+    _unary("sqrt", "sqrt(x)", f.sqrt, *_guarded(f.sqrt)),
+    _unary("rsqrt", "1/sqrt(x)", f.rsqrt, *_guarded(f.rsqrt)),
     _unary(
         "erf",
         "erf(x)",

@@ -8,6 +8,17 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.op import Define, Fault, Inputs
 
+GUARDS = (1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3)
+"""Usual epsilons."""
+BLOCKS = (4, 8, 16, 32, 64, 128, 256)
+"""Usual vector widths and tile sizes."""
+
+
+def padded_lengths(length: int) -> list[int]:
+    """What `length` grows to when it is rounded up to a whole block, or to a power of two."""
+    blocks = (*BLOCKS, 1 << max(length - 1, 0).bit_length())
+    return sorted({-(-length // block) * block for block in blocks} - {length})
+
 
 def with_attrs(define: Define, **changes: Any) -> Define:
     return lambda attrs, **inputs: define(attrs.changed(**changes), **inputs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from opverify.numerics import functions as f
+from opverify.numerics.faulty import hard_sigmoid
 from opverify.numerics.graph import Value
 from opverify.ops.op import Fault, Inputs
 from opverify.ops.recurrent.network import (
@@ -50,12 +51,11 @@ def _lstm_with(
     *,
     forget_bias: float = 0.0,
     squash: Callable[[Value], Value] = f.tanh,
-    sigmoid: Callable[[Value], Value] = gate,
     stale: bool = False,
 ) -> State:
     i, forget, g, o = f.split(x + recurrent(h), 4, 1)
-    new = sigmoid(forget + forget_bias) * c + sigmoid(i) * f.tanh(g)
-    return sigmoid(o) * squash(c if stale else new), new
+    new = gate(forget + forget_bias) * c + gate(i) * f.tanh(g)
+    return gate(o) * squash(c if stale else new), new
 
 
 def _lstm_faults() -> Iterator[Fault]:
@@ -69,11 +69,6 @@ def _lstm_faults() -> Iterator[Fault]:
     )
     yield _celled(
         "stale_cell_state", "The output uses the previous step's cell state.", partial(_lstm_with, stale=True)
-    )
-    yield _celled(
-        "hard_sigmoid",
-        "The gates use the hard sigmoid clip(0.2·x + 0.5).",
-        partial(_lstm_with, sigmoid=lambda x: f.relu(0.2 * x + 0.5) - f.relu(0.2 * x - 0.5)),
     )
     yield _celled(
         "gradient_not_carried",
@@ -223,6 +218,9 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             with_input(define, partial(_regated, right, read), *named("weight", "bias")),
         )
     yield from {"lstm": _lstm_faults(), "gru": _gru_faults()}.get(attrs.mode, ())
+    for slope in (0.2, 1 / 6, 0.25) if len(right) > 1 else ():
+        explanation = f"The gates use the hard sigmoid clip({slope:.3g}·x + 0.5)."
+        yield Fault("hard_sigmoid", explanation, VARIED, arithmetic=partial(hard_sigmoid, slope))
     for prefixes in (("bias_hh",), ("bias_ih",), ("h0", "c0"), ("c0",), ("h0",)):
         if len(names := named(*prefixes)) >= len(prefixes):
             cause = "bias_ignored" if "bias" in prefixes[0] else "initial_state_ignored"
