@@ -58,7 +58,7 @@ def test_without_a_compiler_the_wheel_serves_all_but_c(sdist, tmp_path):
     with serving(tmp_path, PYTHONPATH=site) as service:
         listed = {entry["name"]: entry for entry in service.client.get("/v1/backends").json()["backends"]}
         assert not listed["c"]["available"]
-        assert "compiler" in listed["c"]["reason"]
+        assert "Install" in listed["c"]["reason"]
         results = service.verify(op="lrn", inputs={"x": [[1, 2, 3]]})["results"]
         assert results["numpy"]["verdict"] == results["jax"]["verdict"] == "pass"
 
