@@ -13,7 +13,7 @@ from opverify.numerics.precision import Precision
 from opverify.tensors.dtypes import Array, Spec, convert, is_float
 from opverify_backends.c import batch_norm, layer_norm, lrn, matmul, reduce, rnn, softmax, unary
 from opverify_backends.c.blas import Blas
-from opverify_backends.c.kernels import Kernels, Tensors
+from opverify_backends.c.kernels import Kernels, Tensors, around_channels
 
 FAMILIES: dict[str, Callable[[Kernels, Call], tuple[Tensors, Tensors]]] = {
     "batch_norm": batch_norm.run,
@@ -26,6 +26,7 @@ FAMILIES: dict[str, Callable[[Kernels, Call], tuple[Tensors, Tensors]]] = {
     **dict.fromkeys(unary.OPS, unary.run),
 }
 LARGEST_BLAS_DIMENSION = 2**31 - 1
+MOST_LRN_CHANNELS = 2**24
 
 
 class CBackend:
@@ -64,6 +65,8 @@ class CBackend:
             return f"there is no C kernel for {call.op}."
         if call.op not in reduce.OPS and not is_float(call.first_input.dtype):
             return f"the C kernel for {call.op} takes floats, not {call.first_input.dtype.name}."
+        if call.op == "lrn" and around_channels(call)[1] > MOST_LRN_CHANNELS:
+            return f"the C kernel for lrn takes up to {MOST_LRN_CHANNELS} channels."
         if call.op in ("matmul", "rnn"):
             longest = max(max(x.shape, default=0) for x in call.inputs.values())
             if longest > LARGEST_BLAS_DIMENSION:

@@ -1,10 +1,12 @@
 """Batch norm: passes over the tensor in C, with the arithmetic per channel in float64 between them."""
 
+import math
+
 import numpy as np
 
 from opverify.backend import Call
 from opverify.tensors.dtypes import Array
-from opverify_backends.c.kernels import Kernels, Tensors, around_channels, blocks
+from opverify_backends.c.kernels import Kernels, Tensors, around_channels, blocks, empty_like
 from opverify_backends.c.reduce import sum_rows
 
 # As in src/batch_norm.h.
@@ -12,7 +14,7 @@ MOMENTS, FORWARD, BACKWARD = range(3)
 MEAN_HIGH, MEAN_LOW, GAIN, OFFSET, LEVEL, SLOPE, EXTRA_LEVEL, EXTRA_SLOPE, PARAMETER_COUNT = range(9)
 
 SHORTEST_RUN = 128
-SHORTEST_ROW = 256
+SHORTEST_ROW = 64
 WIDEST_VECTOR = 16
 BAND = 64
 
@@ -25,19 +27,20 @@ class Passes:
         self.kernels, self.x, self.count = kernels, x, outer * inner
         self.relu = call.attrs.activation == "relu"
         self.run, self.band, self.repeats = (inner, 1, 1) if inner >= SHORTEST_RUN else (1, BAND, inner)
-        is_short = self.run == 1 and self.channels * inner < SHORTEST_ROW
-        self.images = WIDEST_VECTOR if is_short else 1
+        image = self.channels * inner
+        is_short = self.run == 1 and image < WIDEST_VECTOR**2
+        self.images = WIDEST_VECTOR // math.gcd(image, WIDEST_VECTOR) if is_short else 1
+        if self.run == 1:
+            self.images *= blocks(SHORTEST_ROW, max(self.images * image, 1))
         self.bands = blocks(blocks(outer, self.images), self.band)
-        self.table = np.zeros((PARAMETER_COUNT, self.images, self.channels, self.repeats), kernels.real)
+        self.table = kernels.filled((PARAMETER_COUNT, self.images, self.channels, self.repeats))
 
     def set(self, row: int, values: Array) -> None:
         self.table[row] = values[:, None]
 
     def __call__(self, number: int, *tensors: Array | None) -> Array:
         """Runs a pass on `dy, y, dx, side, dside`, and returns its two sums for each channel."""
-        sums = np.zeros(
-            (1 if number == BACKWARD else self.bands, 2, *self.table.shape[1:]), self.kernels.real
-        )
+        sums = self.kernels.filled((1 if number == BACKWARD else self.bands, 2, *self.table.shape[1:]))
         layout = self.table[0].size, self.run, self.band
         given = None if number == BACKWARD else sums
         self.kernels("batch_norm", self.x, *tensors, self.table, given, number, *layout, self.relu)
@@ -63,9 +66,9 @@ def run(kernels: Kernels, call: Call) -> tuple[Tensors, Tensors]:
     attrs, inputs = call.attrs, call.inputs
     x, dy, y, dx = kernels.streams(call)
     if call.grad_outputs and dy is None:
-        dy, dx = np.zeros_like(x), np.empty_like(x)
+        dy, dx = np.zeros_like(x), empty_like(x)
     side = kernels.readable(inputs["side_input"]) if "side_input" in inputs else None
-    dside = None if side is None or dy is None else np.empty_like(side)
+    dside = None if side is None or dy is None else empty_like(side)
     passes = Passes(kernels, call, x)
     if attrs.is_training:
         pivot, shift, variance = passes.statistics()

@@ -15,6 +15,7 @@ Tensors = Mapping[str, Array | None]
 
 BFLOAT16 = FLOATS["bfloat16"]
 WIDENED_ON_LOAD = (FLOATS["float16"], BFLOAT16)
+CACHE_LINE = 64
 COPY = 0
 """The first `Function` of src/unary.h."""
 
@@ -53,7 +54,7 @@ class Kernels:
     def cast(self, x: Array, dtype: DType) -> Array:
         if x.dtype == dtype or self.storage(x.dtype) != x.dtype or self.storage(dtype) != dtype:
             return _packed(convert(x, dtype))
-        y = np.empty(x.shape, dtype)
+        y = empty(x.shape, dtype)
         self("unary", _packed(x), None, y, None, COPY)
         return y
 
@@ -63,15 +64,30 @@ class Kernels:
     def wide(self, x: Array) -> Array:
         return self.cast(x, self.real)
 
-    def filled(self, shape: Shape, value: Array | None) -> Array:
+    def filled(self, shape: Shape, value: Array | None = None) -> Array:
         """A new array of the working type, of zeros or of `value` broadcast."""
-        return np.zeros(shape, self.real) if value is None else np.full(shape, self.wide(value), self.real)
+        x = empty(shape, self.real)
+        x[...] = 0 if value is None else self.wide(value)
+        return x
 
     def streams(self, call: Call) -> Streams:
         x, dy = self.readable(call.inputs["x"]), call.grad_outputs.get("y")
         if dy is None:
-            return Streams(x, None, np.empty_like(x), None)
-        return Streams(x, self.readable(dy), np.empty_like(x), np.empty_like(x))
+            return Streams(x, None, empty_like(x), None)
+        return Streams(x, self.readable(dy), empty_like(x), empty_like(x))
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    """Starts on a cache line, unlike NumPy's arrays, so that wide vectors do not straddle two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 16 * CACHE_LINE:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+
+
+def empty_like(x: Array) -> Array:
+    return empty(x.shape, x.dtype)
 
 
 def around(shape: Shape, axis: int) -> tuple[int, int, int]:

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from opverify.backend import Call
 from opverify_backends.c.kernels import Kernels, Tensors, blocks
 from opverify_backends.c.reduce import sum_rows
@@ -15,7 +13,7 @@ def run(kernels: Kernels, call: Call) -> tuple[Tensors, Tensors]:
     scale, offset = (kernels.wide(call.inputs[k]) if k in call.inputs else None for k in ("scale", "offset"))
     # Enough bands to share among threads, each short enough to sum accurately.
     band = min(max(rows // 16, 4), 64)
-    sums = None if streams.dy is None else np.zeros((blocks(rows, band), 2, length), kernels.real)
+    sums = None if streams.dy is None else kernels.filled((blocks(rows, band), 2, length))
     is_centred = call.op == "layer_norm"
     kernels("layer_norm", *streams, scale, offset, sums, rows, length, band, is_centred, call.attrs.epsilon)
     if sums is None:

@@ -32,7 +32,7 @@ def run(kernels: Kernels, call: Call) -> tuple[Tensors, Tensors]:
 
 
 def product(kernels: Kernels, a: Array, b: Array, shape: Shape) -> Array:
-    return add_product(kernels, a, b, np.zeros(shape, kernels.real))
+    return add_product(kernels, a, b, kernels.filled(shape))
 
 
 def add_product(kernels: Kernels, a: Array, b: Array, c: Array) -> Array:

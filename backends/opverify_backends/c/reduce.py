@@ -8,7 +8,7 @@ import numpy as np
 
 from opverify.backend import Call
 from opverify.tensors.dtypes import Array, Shape, is_float
-from opverify_backends.c.kernels import Kernels, Tensors, around, blocks
+from opverify_backends.c.kernels import Kernels, Tensors, around, blocks, empty_like
 
 POOLS = {"global_avg_pool": "mean", "global_sum_pool": "sum"}
 OPS = ("reduce", *POOLS)
@@ -86,7 +86,7 @@ def _reduce(
     if dy is not None:
         gradient = kernels.readable(dy)
         for source, y, settings in reversed(tape):
-            upstream, gradient = gradient, np.empty_like(source)
+            upstream, gradient = gradient, empty_like(source)
             kernels("reduce_gradient", gradient, upstream, source, y, *settings)
     return x.reshape(shape), gradient
 

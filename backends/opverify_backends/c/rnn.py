@@ -72,12 +72,13 @@ class Sweep:
 
     def scan(self, h: Array, c: Array, y: Array, *, backward: bool) -> None:
         net = self.network
-        weight = self.weight_hh if backward else self.weight_hh.T.copy()
+        weight = self.weight_hh if backward else self.weight_hh.T
+        aligned = net.kernels.filled(weight.shape, weight)
         saved = self.gates, self.recurrent, self.h_before, self.c_before
         sizes = net.steps, net.batch, net.hidden, net.directions, self.direction
         mode = MODES.index(net.call.attrs.mode)
         net.kernels(
-            "rnn", *saved, h[self.index], c[self.index], y, weight, net.lengths, mode, *sizes, backward
+            "rnn", *saved, h[self.index], c[self.index], y, aligned, net.lengths, mode, *sizes, backward
         )
 
     def gradients(self, dx: Array) -> dict[str, Array]:

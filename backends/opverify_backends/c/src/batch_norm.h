@@ -31,8 +31,8 @@ typedef struct {
 } Terms;
 
 INLINE Terms batch_norm_step(const BatchNorm a, Pass pass, Index i, Index count, Index column, bool in_run) {
-#define PARAMETER(row) \
-    (in_run ? splat(((real *)a.table.data)[row * a.columns + column]) : load(reals(a.table), row * a.columns + column))
+    const real *table = element(a.table, column);
+#define PARAMETER(row) (in_run ? splat(table[row * a.columns]) : read_some(table + row * a.columns, count))
     vec d = load(a.x, i) - PARAMETER(MEAN_HIGH);
     if (pass == MOMENTS) return (Terms){d, d * d};
     d -= PARAMETER(MEAN_LOW);
@@ -52,20 +52,22 @@ INLINE Terms batch_norm_step(const BatchNorm a, Pass pass, Index i, Index count,
 #undef PARAMETER
 }
 
-INLINE bool has_sums(const BatchNorm *a, Pass pass) { return pass == MOMENTS || (pass == FORWARD && a->dy.data); }
+INLINE bool has_sums(const BatchNorm *a, Pass pass) {
+    return pass == MOMENTS || (pass == FORWARD && a->dy.data);
+}
 
 /* An item is one run, and a band one row. */
 INLINE void batch_norm_runs(const BatchNorm a, Pass pass, Index begin, Index end) {
     for (Index item = begin; item < end; item++) {
         Index column = item % a.columns;
         Sum sums[2] = {0};
-        EACH_VECTOR(j, a.run) {
+        EACH_VECTOR (j, a.run) {
             Terms terms = batch_norm_step(a, pass, item * a.run + j, a.run - j, column, true);
             add(&sums[0], first(a.run - j, terms.first, ZERO));
             add(&sums[1], first(a.run - j, terms.second, ZERO));
         }
         if (!has_sums(&a, pass)) continue;
-        real *out = (real *)a.sums.data + 2 * (item - column) + column;
+        real *out = element(a.sums, 2 * (item - column) + column);
         out[0] = total(sums[0])[0];
         out[a.columns] = total(sums[1])[0];
     }
@@ -77,21 +79,23 @@ INLINE void batch_norm_tiles(const BatchNorm a, Pass pass, Index begin, Index en
     for (Index item = begin; item < end; item++) {
         Index band = item / tiles, left = item % tiles * BATCH_NORM_BLOCK, out = 2 * band * a.columns;
         for (Index row = band * a.band; row < least((band + 1) * a.band, rows); row++) {
-            Index start = row * a.columns, right = least(left + BATCH_NORM_BLOCK, least(a.columns, a.x.size - start));
-            for (Index j = left; j < right; j += LANES) {
-                Terms terms = batch_norm_step(a, pass, start + j, right - j, j, false);
-                if (!has_sums(&a, pass)) continue;
-                accumulate(reals(a.sums), out + j, terms.first, right - j);
-                accumulate(reals(a.sums), out + a.columns + j, terms.second, right - j);
-            }
+            Index start = row * a.columns,
+                  right = least(left + BATCH_NORM_BLOCK, least(a.columns, a.x.size - start));
+            FOR_VECTORS(j, count, right - left, {
+                Terms terms = batch_norm_step(a, pass, start + left + j, count, left + j, false);
+                if (has_sums(&a, pass)) {
+                    accumulate(element(a.sums, out + left + j), terms.first, count);
+                    accumulate(element(a.sums, out + a.columns + left + j), terms.second, count);
+                }
+            });
         }
     }
 }
 
-#define BATCH_NORM_TASK(name, pass)                                                                  \
-    static void name(const void *job, Index begin, Index end, void *scratch) {                       \
-        const BatchNorm a = *(const BatchNorm *)job;                                                 \
-        a.run > 1 ? batch_norm_runs(a, pass, begin, end) : batch_norm_tiles(a, pass, begin, end);    \
+#define BATCH_NORM_TASK(name, pass)                                                               \
+    static void name(const void *job, Index begin, Index end, void *scratch) {                    \
+        const BatchNorm a = *(const BatchNorm *)job;                                              \
+        a.run > 1 ? batch_norm_runs(a, pass, begin, end) : batch_norm_tiles(a, pass, begin, end); \
     }
 BATCH_NORM_TASK(batch_norm_moments, MOMENTS)
 BATCH_NORM_TASK(batch_norm_forward, FORWARD)

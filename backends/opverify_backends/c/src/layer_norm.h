@@ -12,42 +12,45 @@ typedef struct {
 
 INLINE void layer_norm_row(const LayerNorm a, Index start, Index sums_start) {
     const Index n = a.length;
-    const Tensor scale = reals(a.scale), offset = reals(a.offset), sums = reals(a.sums);
+#define PARAMETER(tensor, absent) (a.tensor.data ? read_some(element(a.tensor, j), count) : splat(absent))
+#define DEVIATION (load(a.x, start + j) - pivot - shift)
     /* The mean is pivot + shift, which keeps the digits that a large mean would round away. */
     vec pivot = ZERO, shift = ZERO;
     if (a.centred) {
         Sum sum = {0}, rest = {0};
-        EACH_VECTOR(j, n) add(&sum, first(n - j, load(a.x, start + j), ZERO));
+        FOR_VECTORS(j, count, n, add(&sum, first(count, DEVIATION, ZERO)));
         pivot = total(sum) / (real)n;
-        EACH_VECTOR(j, n) add(&rest, first(n - j, load(a.x, start + j) - pivot, ZERO));
+        FOR_VECTORS(j, count, n, add(&rest, first(count, DEVIATION, ZERO)));
         shift = total(rest) / (real)n;
     }
     Sum squares = {0};
-    EACH_VECTOR(j, n) {
-        vec deviation = first(n - j, load(a.x, start + j) - pivot - shift, ZERO);
+    FOR_VECTORS(j, count, n, {
+        vec deviation = first(count, DEVIATION, ZERO);
         add(&squares, deviation * deviation);
-    }
+    });
     vec inverse = 1 / square_root(total(squares) / (real)n + (real)a.epsilon);
 
     Sum plain = {0}, weighted = {0};
-    EACH_VECTOR(j, n) {
-        vec normal = (load(a.x, start + j) - pivot - shift) * inverse, gain = load_or(scale, j, 1);
-        store(a.y, start + j, normal * gain + load_or(offset, j, 0), n - j);
-        if (!a.dy.data) continue;
-        vec dy = load(a.dy, start + j);
-        add(&plain, first(n - j, dy * gain, ZERO));
-        add(&weighted, first(n - j, dy * gain * normal, ZERO));
-        if (scale.data) accumulate(sums, sums_start + j, dy * normal, n - j);
-        if (offset.data) accumulate(sums, sums_start + n + j, dy, n - j);
-    }
+    FOR_VECTORS(j, count, n, {
+        vec normal = DEVIATION * inverse, gain = PARAMETER(scale, 1);
+        store(a.y, start + j, normal * gain + PARAMETER(offset, 0), count);
+        if (a.dy.data) {
+            vec dy = load(a.dy, start + j);
+            add(&plain, first(count, dy * gain, ZERO));
+            add(&weighted, first(count, dy * gain * normal, ZERO));
+            if (a.scale.data) accumulate(element(a.sums, sums_start + j), dy * normal, count);
+            if (a.offset.data) accumulate(element(a.sums, sums_start + n + j), dy, count);
+        }
+    });
     if (!a.dy.data) return;
 
     vec level = a.centred ? total(plain) / (real)n : ZERO, slope = total(weighted) / (real)n;
-    EACH_VECTOR(j, n) {
-        vec normal = (load(a.x, start + j) - pivot - shift) * inverse;
-        vec upstream = load(a.dy, start + j) * load_or(scale, j, 1);
-        store(a.dx, start + j, (upstream - level - normal * slope) * inverse, n - j);
-    }
+    FOR_VECTORS(j, count, n, {
+        vec upstream = load(a.dy, start + j) * PARAMETER(scale, 1);
+        store(a.dx, start + j, (upstream - level - DEVIATION * inverse * slope) * inverse, count);
+    });
+#undef PARAMETER
+#undef DEVIATION
 }
 
 static void layer_norm_bands(const void *job, Index begin, Index end, void *scratch) {

@@ -22,10 +22,15 @@ typedef struct {
 } LrnPlan;
 
 /* The length of each of a tile's four arrays, with a margin for windows that reach past either end. */
-static inline Index lrn_margin(const LrnPlan *plan) { return blocks(plan->above * plan->width, LANES) * LANES + LANES; }
-static inline Index lrn_pitch(const LrnPlan *plan) { return blocks(plan->capacity, LANES) * LANES + lrn_margin(plan); }
+static inline Index lrn_margin(const LrnPlan *plan) {
+    return blocks(plan->above * plan->width, LANES) * LANES + LANES;
+}
+static inline Index lrn_pitch(const LrnPlan *plan) {
+    return blocks(plan->capacity, LANES) * LANES + lrn_margin(plan);
+}
 
-INLINE vec window_sum(const real *centre, vec channel, Index channels, Index below, Index above, Index width) {
+INLINE vec window_sum(const real *centre, vec channel, Index channels, Index below, Index above,
+                      Index width) {
     vec sum = get(centre), below_room = channel, above_room = (real)(channels - 1) - channel;
     for (Index k = 1; k <= below; k++, below_room -= 1) sum += where(below_room > 0, get(centre - k * width));
     for (Index k = 1; k <= above; k++, above_room -= 1) sum += where(above_room > 0, get(centre + k * width));
@@ -48,16 +53,19 @@ static void lrn_tiles(const void *job, Index begin, Index end, void *scratch) {
     for (Index item = begin; item < end; item++) {
         Index outer = item / strips * plan.images, left = item % strips * width, start = outer * image + left;
         Index runs = strips > 1 ? a.channels : 1;
-        Index length = strips > 1 ? least(width, a.inner - left) : least(plan.images, a.outer - outer) * image;
-#define EACH_TILE_VECTOR                  \
-    for (Index run = 0; run < runs; run++) \
-        for (Index i = start + run * a.inner, at = run * width, count = length; count > 0; i += LANES, at += LANES, count -= LANES)
+        Index length =
+            strips > 1 ? least(width, a.inner - left) : least(plan.images, a.outer - outer) * image;
+#define EACH_TILE_VECTOR                                                                   \
+    for (Index run = 0; run < runs; run++)                                                 \
+        for (Index i = start + run * a.inner, at = run * width, count = length; count > 0; \
+             i += LANES, at += LANES, count -= LANES)
         EACH_TILE_VECTOR {
             vec x = load(a.x, i);
             put(squares + at, x * x);
         }
         EACH_TILE_VECTOR {
-            vec base = bias + alpha * window_sum(squares + at, get(channel + at), a.channels, plan.below, plan.above, width);
+            vec base = bias + alpha * window_sum(squares + at, get(channel + at), a.channels, plan.below,
+                                                 plan.above, width);
             vec gain = vec_pow(first(count, base, splat(1)), power), y = load(a.x, i) * gain;
             store(a.y, i, y, count);
             if (!a.dy.data) continue;

@@ -15,8 +15,8 @@ typedef struct {
 static void add_product(Matrix a, Matrix b, Matrix c, int m, int n, int k) {
     real one = 1;
     int lda = a.stride, ldb = b.stride, ldc = c.stride;
-    blas_gemm[REAL](b.transposed ? "T" : "N", a.transposed ? "T" : "N", &n, &m, &k, &one, b.data, &ldb, a.data,
-                    &lda, &one, c.data, &ldc);
+    blas_gemm[REAL](b.transposed ? "T" : "N", a.transposed ? "T" : "N", &n, &m, &k, &one, b.data, &ldb,
+                    a.data, &lda, &one, c.data, &ldc);
 }
 
 static Error check_blas(Index largest_dimension) {
@@ -52,15 +52,16 @@ static void matmul_tiles(const void *job, Index begin, Index end, void *scratch)
         for (Index term = 0; term < p.terms; term++, pair += 2) {
             Matrix a = {(real *)p.a.data + pair[0] * p.m * p.k, p.transpose_a ? p.m : p.k, p.transpose_a};
             Matrix b = {(real *)p.b.data + pair[1] * p.k * p.n, p.transpose_b ? p.k : p.n, p.transpose_b};
-            add_product(corner(a, row, 0), corner(b, 0, column), corner(c, row, column), least(height, p.m - row),
-                        least(width, p.n - column), p.k);
+            add_product(corner(a, row, 0), corner(b, 0, column), corner(c, row, column),
+                        least(height, p.m - row), least(width, p.n - column), p.k);
         }
     }
 }
 
 static Error matmul(const void *arguments, int threads) {
     const Matmul *p = arguments;
-    if (!holds(p->c, p->outputs, p->m, p->n) || p->pairs.type != I64 || !holds(p->pairs, p->outputs, p->terms, 2))
+    if (!holds(p->c, p->outputs, p->m, p->n) || p->pairs.type != I64 ||
+        !holds(p->pairs, p->outputs, p->terms, 2))
         return WRONG_SIZE;
     if (!p->c.size || !p->k) return NULL;
     Error error = check_blas(most(p->m, most(p->n, p->k)));

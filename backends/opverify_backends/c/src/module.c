@@ -17,9 +17,9 @@ typedef struct {
 static InstructionSet runnable[3];
 static int runnable_count;
 
-#define OFFER(name, variant)                                                                        \
-    do {                                                                                            \
-        extern const Kernel *const variant##_float64[], *const variant##_float32[];                 \
+#define OFFER(name, variant)                                                                         \
+    do {                                                                                             \
+        extern const Kernel *const variant##_float64[], *const variant##_float32[];                  \
         runnable[runnable_count++] = (InstructionSet){name, {variant##_float64, variant##_float32}}; \
     } while (0)
 
@@ -29,7 +29,8 @@ static void find_instruction_sets(void) {
 #ifdef HAVE_X86_VARIANTS
 #define HAS __builtin_cpu_supports
     bool avx2 = HAS("avx2") && HAS("fma"); /* Every such CPU has F16C, which Clang cannot ask for. */
-    if (avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl")) OFFER("avx512", avx512);
+    if (avx2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
+        OFFER("avx512", avx512);
     if (avx2) OFFER("avx2", avx2);
 #endif
 #ifdef __aarch64__
@@ -85,7 +86,8 @@ static size_t read_member(char letter, PyObject *item, Type working, Py_buffer *
         if (accepts(lower, type, working))
             member->tensor = (Tensor){view->buf, view->len / view->itemsize, type};
         else
-            PyErr_Format(PyExc_TypeError, "a tensor of format '%s' is misaligned or of the wrong type", view->format);
+            PyErr_Format(PyExc_TypeError, "a tensor of format '%s' is misaligned or of the wrong type",
+                         view->format);
     }
     return sizeof(Tensor);
 }
@@ -97,27 +99,33 @@ static PyObject *run(PyObject *module, PyObject *args) {
     const char *instruction_set, *name;
     int is_double, threads;
     PyObject *items;
-    if (!PyArg_ParseTuple(args, "spisO!", &instruction_set, &is_double, &threads, &name, &PyTuple_Type, &items))
+    if (!PyArg_ParseTuple(args, "spisO!", &instruction_set, &is_double, &threads, &name, &PyTuple_Type,
+                          &items))
         return NULL;
     Type working = is_double ? F64 : F32;
     const Kernel *kernel = find_kernel(instruction_set, working, name);
-    if (!kernel) return PyErr_Format(PyExc_ValueError, "no kernel %s for %s on this CPU", name, instruction_set);
+    if (!kernel)
+        return PyErr_Format(PyExc_ValueError, "no kernel %s for %s on this CPU", name, instruction_set);
     Index count = strlen(kernel->signature);
-    if (PyTuple_Size(items) != count) return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", name, count);
+    if (PyTuple_Size(items) != count)
+        return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", name, count);
 
     Py_buffer views[MAX_ARGUMENTS] = {0};
     Member arguments[MAX_ARGUMENTS];
     char *end = (char *)arguments;
     for (Index i = 0; i < count && !PyErr_Occurred(); i++) {
         Member member = {0};
-        size_t size = read_member(kernel->signature[i], PyTuple_GetItem(items, i), working, &views[i], &member);
+        size_t size =
+            read_member(kernel->signature[i], PyTuple_GetItem(items, i), working, &views[i], &member);
         end = (char *)memcpy(end, &member, size) + size;
     }
     if (!PyErr_Occurred()) {
         PyThreadState *state = PyEval_SaveThread();
         Error error = kernel->run(arguments, most(threads, 1));
         PyEval_RestoreThread(state);
-        if (error) PyErr_Format(error == OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError, "%s: %s", name, error);
+        if (error)
+            PyErr_Format(error == OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_ValueError, "%s: %s", name,
+                         error);
     }
     for (Index i = 0; i < count; i++) PyBuffer_Release(&views[i]);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -149,7 +157,8 @@ static PyObject *use_blas(PyObject *module, PyObject *args) {
 
 static PyMethodDef methods[] = {
     {"run", run, METH_VARARGS, "Runs a kernel on a tuple of arguments."},
-    {"instruction_sets", instruction_sets, METH_NOARGS, "The instruction sets that this CPU runs, best first."},
+    {"instruction_sets", instruction_sets, METH_NOARGS,
+     "The instruction sets that this CPU runs, best first."},
     {"use_blas", use_blas, METH_VARARGS, "Takes the Cython capsules of sgemm and dgemm."},
     {0},
 };

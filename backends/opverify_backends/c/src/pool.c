@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernel.h"
 
@@ -9,6 +10,7 @@
 #define STEPS_PER_THREAD 100000.0
 /* Several shares a thread, so that one which wakes late holds nobody up. */
 #define SHARES_PER_THREAD 8
+#define CACHE_LINE 64
 
 typedef struct {
     Task *task;
@@ -26,8 +28,9 @@ static struct Pool {
 } pool;
 
 static void take_shares(Work *work) {
-    void *scratch = NULL;
-    if (work->scratch_bytes && !(scratch = calloc(1, work->scratch_bytes))) return;
+    void *scratch;
+    if (posix_memalign(&scratch, CACHE_LINE, work->scratch_bytes)) return;
+    if (scratch) memset(scratch, 0, work->scratch_bytes);
     for (Index begin; (begin = atomic_fetch_add(&work->next, work->share)) < work->items;)
         work->task(work->job, begin, least(begin + work->share, work->items), scratch);
     free(scratch);

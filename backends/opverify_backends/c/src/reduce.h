@@ -15,8 +15,7 @@ typedef struct {
     Reduce forward;
 } ReduceGradient;
 
-#define REDUCE_BLOCK 1024
-#define ROWS_AT_ONCE 8
+#define REDUCE_BLOCK 2048
 
 /* One item of work: a block of columns in one band. */
 typedef struct {
@@ -59,25 +58,29 @@ INLINE void reduce_row(const Reduce a, Reduction kind, Patch p) {
 }
 
 INLINE void reduce_columns(const Reduce a, Reduction kind, Patch p) {
-    real results[REDUCE_BLOCK];
-    for (Index top = 0; top < p.rows; top += ROWS_AT_ONCE) {
-        Index bottom = least(top + ROWS_AT_ONCE, p.rows);
-        EACH_VECTOR(j, p.columns) {
+    _Alignas(vec) real results[REDUCE_BLOCK];
+    /* Wide rows are read in order, for the prefetcher. Narrow ones would wait on `results`, so go in groups.
+     */
+    const Index group = p.columns < 8 * LANES ? 8 : 1;
+    for (Index top = 0; top < p.rows; top += group) {
+        Index bottom = least(top + group, p.rows);
+        EACH_VECTOR (j, p.columns) {
             vec v = load(a.x, p.from + top * a.inner + j);
-            for (Index row = top + 1; row < bottom; row++) v = combine(kind, v, load(a.x, p.from + row * a.inner + j));
+            for (Index row = top + 1; row < bottom; row++)
+                v = combine(kind, v, load(a.x, p.from + row * a.inner + j));
             put(results + j, top ? combine(kind, get(results + j), v) : v);
         }
     }
-    EACH_VECTOR(j, p.columns) store(a.y, p.to + j, get(results + j) / (real)a.divisor, p.columns - j);
+    EACH_VECTOR (j, p.columns) store(a.y, p.to + j, get(results + j) / (real)a.divisor, p.columns - j);
 }
 
-#define REDUCE_TASK(name, kind)                                                    \
-    static void name(const void *job, Index begin, Index end, void *scratch) {     \
-        const Reduce a = *(const Reduce *)job;                                     \
-        for (Cursor cursor = cursor_at(&a, begin); cursor.item < end;) {           \
-            Patch p = next_patch(&a, &cursor);                                     \
-            a.inner == 1 ? reduce_row(a, kind, p) : reduce_columns(a, kind, p);    \
-        }                                                                          \
+#define REDUCE_TASK(name, kind)                                                 \
+    static void name(const void *job, Index begin, Index end, void *scratch) {  \
+        const Reduce a = *(const Reduce *)job;                                  \
+        for (Cursor cursor = cursor_at(&a, begin); cursor.item < end;) {        \
+            Patch p = next_patch(&a, &cursor);                                  \
+            a.inner == 1 ? reduce_row(a, kind, p) : reduce_columns(a, kind, p); \
+        }                                                                       \
     }
 REDUCE_TASK(reduce_sum, SUM)
 REDUCE_TASK(reduce_max, MAX)
@@ -89,10 +92,10 @@ INLINE mask matches(vec x, vec extreme) { return (x == extreme) | (x != x); }
 INLINE void spread_row(const ReduceGradient g, Patch p) {
     const Reduce a = g.forward;
     vec dy = splat(load(g.dy, p.to)[0] / (real)a.divisor), fill = a.kind == SUM ? dy : ZERO;
-    EACH_VECTOR(j, p.rows) store(g.dx, p.from + j, fill, p.rows - j);
+    EACH_VECTOR (j, p.rows) store(g.dx, p.from + j, fill, p.rows - j);
     if (a.kind == SUM) return;
     vec extreme = splat(load(a.y, p.to)[0]);
-    EACH_VECTOR(j, p.rows) {
+    EACH_VECTOR (j, p.rows) {
         mask found = matches(load(a.x, p.from + j), extreme);
         if (!any(found)) continue;
         Index lane = across(MIN, choose(found, lane_numbers(), splat(LANES)))[0];
@@ -103,10 +106,10 @@ INLINE void spread_row(const ReduceGradient g, Patch p) {
 
 INLINE void spread_columns(const ReduceGradient g, Patch p) {
     const Reduce a = g.forward;
-    real unspent[REDUCE_BLOCK];
-    EACH_VECTOR(j, p.columns) put(unspent + j, load(g.dy, p.to + j) / (real)a.divisor);
+    _Alignas(vec) real unspent[REDUCE_BLOCK];
+    EACH_VECTOR (j, p.columns) put(unspent + j, load(g.dy, p.to + j) / (real)a.divisor);
     for (Index row = 0, i = p.from; row < p.rows; row++, i += a.inner)
-        EACH_VECTOR(j, p.columns) {
+        EACH_VECTOR (j, p.columns) {
             vec dx = get(unspent + j);
             if (a.kind != SUM) {
                 mask found = matches(load(a.x, i + j), load(a.y, p.to + j));

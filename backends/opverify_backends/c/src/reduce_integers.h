@@ -6,14 +6,14 @@
 
 #if REAL_BITS == 32
 
-#define FOLD(accumulator, step)                                          \
-    if (a.inner == 1) {                                                  \
-        accumulator result = x[0];                                       \
-        for (Index row = 1; row < p.rows; row++) result = step(result, x[row]); \
-        y[0] = result;                                                   \
-    } else {                                                             \
-        for (Index j = 0; j < p.columns; j++) y[j] = x[j];               \
-        for (Index row = 1; row < p.rows; row++)                         \
+#define FOLD(accumulator, step)                                                            \
+    if (a.inner == 1) {                                                                    \
+        accumulator result = x[0];                                                         \
+        for (Index row = 1; row < p.rows; row++) result = step(result, x[row]);            \
+        y[0] = result;                                                                     \
+    } else {                                                                               \
+        for (Index j = 0; j < p.columns; j++) y[j] = x[j];                                 \
+        for (Index row = 1; row < p.rows; row++)                                           \
             for (Index j = 0; j < p.columns; j++) y[j] = step(y[j], x[row * a.inner + j]); \
     }
 #define PLUS(a, b) ((a) + (b))

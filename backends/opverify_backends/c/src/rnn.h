@@ -10,13 +10,15 @@ typedef enum { LSTM, GRU, RNN_TANH, RNN_RELU } Mode;
 
 /* The forward pass leaves in these what the backward pass needs, and that leaves gradients in their place. */
 typedef struct {
-    Tensor gates;     /* [steps, batch, gates·hidden]: the input's share, then the gates' values */
-    Tensor recurrent; /* gains the state's share: the GRU starts it at bias_hh, the others pass `gates` again */
-    Tensor h_before, c_before; /* [steps, batch, hidden]: the state that each step met; h is 0 past the length */
-    Tensor h, c;               /* [batch, hidden]: the running state */
-    Tensor y;                  /* [steps, batch, directions·hidden] */
-    Tensor weight;             /* forward [hidden, gates·hidden], backward [gates·hidden, hidden] */
-    Tensor lengths;            /* [batch] */
+    Tensor gates; /* [steps, batch, gates·hidden]: the input's share, then the gates' values */
+    Tensor
+        recurrent; /* gains the state's share: the GRU starts it at bias_hh, the others pass `gates` again */
+    Tensor h_before,
+        c_before;   /* [steps, batch, hidden]: the state that each step met; h is 0 past the length */
+    Tensor h, c;    /* [batch, hidden]: the running state */
+    Tensor y;       /* [steps, batch, directions·hidden] */
+    Tensor weight;  /* forward [hidden, gates·hidden], backward [gates·hidden, hidden] */
+    Tensor lengths; /* [batch] */
     Index mode, steps, batch, hidden, directions, direction, backward;
 } Rnn;
 
@@ -34,8 +36,8 @@ INLINE Place place(const Rnn *a, Index step, Index row, Index j) {
                    (at * a->directions + a->direction) * n + j, n - j};
 }
 
-#define READ(tensor, i) load(reals(a->tensor), i)
-#define WRITE(tensor, i, v) store(reals(a->tensor), i, v, p.count)
+#define READ(tensor, i) read_some(element(a->tensor, i), p.count)
+#define WRITE(tensor, i, v) write_some(element(a->tensor, i), v, p.count)
 #define GATE(k) (p.gate + (k) * a->hidden)
 
 INLINE void cell_forward(const Rnn *a, Place p) {
@@ -45,7 +47,8 @@ INLINE void cell_forward(const Rnn *a, Place p) {
         vec g = vec_tanh(READ(gates, GATE(2))), o = sigmoid(READ(gates, GATE(3))).value;
         vec before = READ(c, p.state), c = f * before + i * g;
         h = o * vec_tanh(c);
-        WRITE(gates, GATE(0), i), WRITE(gates, GATE(1), f), WRITE(gates, GATE(2), g), WRITE(gates, GATE(3), o);
+        WRITE(gates, GATE(0), i), WRITE(gates, GATE(1), f), WRITE(gates, GATE(2), g),
+            WRITE(gates, GATE(3), o);
         WRITE(c_before, p.before, before), WRITE(c, p.state, c);
     } else if (a->mode == GRU) {
         vec r = sigmoid(READ(gates, GATE(0)) + READ(recurrent, GATE(0))).value;
@@ -64,7 +67,8 @@ INLINE void cell_forward(const Rnn *a, Place p) {
 INLINE void cell_backward(const Rnn *a, Place p) {
     vec dh = READ(h, p.state) + READ(y, p.y), bypass = ZERO;
     if (a->mode == LSTM) {
-        vec i = READ(gates, GATE(0)), f = READ(gates, GATE(1)), g = READ(gates, GATE(2)), o = READ(gates, GATE(3));
+        vec i = READ(gates, GATE(0)), f = READ(gates, GATE(1)), g = READ(gates, GATE(2)),
+            o = READ(gates, GATE(3));
         vec before = READ(c_before, p.before), squashed = vec_tanh(f * before + i * g);
         vec dc = READ(c, p.state) + dh * o * (1 - squashed * squashed);
         WRITE(gates, GATE(0), dc * g * (i * (1 - i)));
@@ -90,8 +94,9 @@ INLINE void cell_backward(const Rnn *a, Place p) {
 #undef WRITE
 #undef GATE
 
-static inline real *element(Tensor t, Index i) { return (real *)t.data + i; }
-static inline bool is_running(const Rnn *a, Index step, Index row) { return step < ((int64_t *)a->lengths.data)[row]; }
+static inline bool is_running(const Rnn *a, Index step, Index row) {
+    return step < ((int64_t *)a->lengths.data)[row];
+}
 
 static void step_forward(const Rnn *a, Index step, Index top, Index bottom) {
     const Index n = a->hidden, width = gate_count(a->mode) * n;
@@ -108,14 +113,15 @@ static void step_forward(const Rnn *a, Index step, Index top, Index bottom) {
     add_product((Matrix){element(a->h_before, p.before), n, false}, (Matrix){a->weight.data, width, false},
                 (Matrix){element(a->recurrent, p.gate), width, false}, bottom - top, width, n);
     for (Index row = top; row < bottom; row++)
-        if (is_running(a, step, row)) EACH_VECTOR(j, n) cell_forward(a, place(a, step, row, j));
+        if (is_running(a, step, row))
+            EACH_VECTOR (j, n) cell_forward(a, place(a, step, row, j));
 }
 
 static void step_backward(const Rnn *a, Index step, Index top, Index bottom, real *through_weights) {
     const Index n = a->hidden, width = gate_count(a->mode) * n;
     for (Index row = top; row < bottom; row++) {
         if (is_running(a, step, row)) {
-            EACH_VECTOR(j, n) cell_backward(a, place(a, step, row, j));
+            EACH_VECTOR (j, n) cell_backward(a, place(a, step, row, j));
         } else {
             memset(element(a->gates, place(a, step, row, 0).gate), 0, width * sizeof(real));
             memset(element(a->recurrent, place(a, step, row, 0).gate), 0, width * sizeof(real));
@@ -124,10 +130,12 @@ static void step_backward(const Rnn *a, Index step, Index top, Index bottom, rea
     /* Not straight into `h`: a finished sequence's zeros times an infinite weight would spoil it. */
     memset(through_weights, 0, (bottom - top) * n * sizeof(real));
     add_product((Matrix){element(a->recurrent, place(a, step, top, 0).gate), width, false},
-                (Matrix){a->weight.data, n, false}, (Matrix){through_weights, n, false}, bottom - top, n, width);
+                (Matrix){a->weight.data, n, false}, (Matrix){through_weights, n, false}, bottom - top, n,
+                width);
     for (Index row = top; row < bottom; row++)
         if (is_running(a, step, row))
-            EACH_VECTOR(j, n) accumulate(reals(a->h), row * n + j, get(through_weights + (row - top) * n + j), n - j);
+            EACH_VECTOR (j, n)
+                accumulate(element(a->h, row * n + j), get(through_weights + (row - top) * n + j), n - j);
 }
 
 static void rnn_slices(const void *job, Index begin, Index end, void *scratch) {

@@ -26,7 +26,8 @@ INLINE void softmax_lines(const Softmax a, Index start, Index width, bool along,
         vec e = vec_exp(first(LEFT(step), load(a.x, i) - top, ZERO));
         put(exponentials + step * width, e);
         add(&sum, first(LEFT(step), e, ZERO));
-        if (a.dy.data) add(&upstream, first(LEFT(step), a.logarithm ? load(a.dy, i) : load(a.dy, i) * e, ZERO));
+        if (a.dy.data)
+            add(&upstream, first(LEFT(step), a.logarithm ? load(a.dy, i) : load(a.dy, i) * e, ZERO));
     }
     vec divisor = along ? total(sum) : lane_totals(sum), inverse = 1 / divisor;
     vec shared = (along ? total(upstream) : lane_totals(upstream)) / divisor;

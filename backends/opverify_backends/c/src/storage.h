@@ -66,30 +66,40 @@ INLINE void write_halves(uint16_t *to, halves h, Index count) {
     _mm256_mask_storeu_epi16(to, LOW_BITS(count), (x86_half)h);
 }
 #else
-#define PARTIAL_MOVES(name, vector, element)                                  \
-    INLINE vector read_##name(const element *from, Index count) {             \
-        element lanes[LANES] = {0};                                           \
-        COPY_FEW(lanes, from, count);                                         \
-        vector v;                                                             \
-        memcpy(&v, lanes, sizeof lanes);                                      \
-        return v;                                                             \
-    }                                                                         \
-    INLINE void write_##name(element *to, vector v, Index count) {            \
-        element lanes[LANES];                                                 \
-        memcpy(lanes, &v, sizeof lanes);                                      \
-        COPY_FEW(to, lanes, count);                                           \
+#define PARTIAL_MOVES(name, vector, element)                       \
+    INLINE vector read_##name(const element *from, Index count) {  \
+        element lanes[LANES] = {0};                                \
+        COPY_FEW(lanes, from, count);                              \
+        vector v;                                                  \
+        memcpy(&v, lanes, sizeof lanes);                           \
+        return v;                                                  \
+    }                                                              \
+    INLINE void write_##name(element *to, vector v, Index count) { \
+        element lanes[LANES];                                      \
+        memcpy(lanes, &v, sizeof lanes);                           \
+        COPY_FEW(to, lanes, count);                                \
     }
 /* The barrier keeps this from becoming a call to memcpy, round which every vector register is spilled. */
-#define COPY_FEW(to, from, count)                                             \
-    for (Index lane = 0; lane < count; lane++) {                              \
-        __asm__("" : "+r"(lane));                                             \
-        to[lane] = from[lane];                                                \
+#define COPY_FEW(to, from, count)                \
+    for (Index lane = 0; lane < count; lane++) { \
+        __asm__("" : "+r"(lane));                \
+        to[lane] = from[lane];                   \
     }
 PARTIAL_MOVES(reals, vec, real)
 #if REAL_BITS == 32
 PARTIAL_MOVES(halves, halves, uint16_t)
 #endif
 #endif
+
+/* For tensors of the working type, where the caller knows how many lanes there are. */
+INLINE real *element(Tensor t, Index i) { return (real *)t.data + i; }
+INLINE vec read_some(const real *from, Index count) {
+    return LIKELY(count >= LANES) ? get(from) : read_reals(from, count);
+}
+INLINE void write_some(real *to, vec v, Index count) {
+    LIKELY(count >= LANES) ? put(to, v) : write_reals(to, v, count);
+}
+INLINE void accumulate(real *to, vec v, Index count) { write_some(to, read_some(to, count) + v, count); }
 
 /* The elements from `i` on. Lanes past the end of a row hold whatever follows it: see `first`. */
 INLINE vec load(Tensor t, Index i) {
@@ -101,8 +111,7 @@ INLINE vec load(Tensor t, Index i) {
         return t.type == F16 ? from_float16(h) : from_bfloat16(h);
     }
 #endif
-    const real *from = (real *)t.data + i;
-    return LIKELY(count >= LANES) ? get(from) : read_reals(from, count);
+    return read_some(element(t, i), count);
 }
 
 /* Rounds and writes at most `count` lanes. */
@@ -115,12 +124,20 @@ INLINE void store(Tensor t, Index i, vec v, Index count) {
         return;
     }
 #endif
-    real *to = (real *)t.data + i;
-    LIKELY(count >= LANES) ? put(to, v) : write_reals(to, v, count);
+    write_some(element(t, i), v, count);
 }
 
-INLINE vec load_or(Tensor t, Index i, real absent) { return t.data ? load(t, i) : splat(absent); }
-INLINE void accumulate(Tensor t, Index i, vec v, Index count) { store(t, i, load(t, i) + v, count); }
-
-/* Tells the compiler what the signature has checked, so that `load` and `store` need not ask. */
-INLINE Tensor reals(Tensor t) { return (Tensor){t.data, t.size, REAL}; }
+/* Runs the statement for each vector of `length` elements, with its offset in `i` and its lanes in `count`.
+ * The statement is compiled twice, so that whole vectors carry none of the tests for a short one. */
+#define FOR_VECTORS(i, count, length, ...)          \
+    do {                                            \
+        Index i = 0;                                \
+        for (; i + LANES <= (length); i += LANES) { \
+            const Index count = LANES;              \
+            __VA_ARGS__;                            \
+        }                                           \
+        if (i < (length)) {                         \
+            const Index count = (length) - i;       \
+            __VA_ARGS__;                            \
+        }                                           \
+    } while (0)

@@ -6,8 +6,24 @@
 
 /* unary.py lists these in the same order. */
 typedef enum {
-    COPY, ABS, NEG, RELU, SIGMOID, SILU, TANH, SOFTPLUS, GELU, GELU_TANH,
-    EXP, EXPM1, LOG, LOG1P, SQRT, RSQRT, ERF, FUNCTION_COUNT,
+    COPY,
+    ABS,
+    NEG,
+    RELU,
+    SIGMOID,
+    SILU,
+    TANH,
+    SOFTPLUS,
+    GELU,
+    GELU_TANH,
+    EXP,
+    EXPM1,
+    LOG,
+    LOG1P,
+    SQRT,
+    RSQRT,
+    ERF,
+    FUNCTION_COUNT,
 } Function;
 
 typedef struct {
@@ -41,18 +57,27 @@ INLINE vec evaluate(Function function, vec x, vec *gradient) {
     case RELU: *gradient = relu_gradient(x, *gradient); return relu(x);
     case LOG: *gradient /= x; return vec_log(x);
     case LOG1P: *gradient /= 1 + x; return vec_log1p(x);
-    case RSQRT: t.value = 1 / square_root(x); *gradient = *gradient * (t.value / -2) / x; return t.value;
+    case RSQRT:
+        t.value = 1 / square_root(x);
+        *gradient = *gradient * (t.value / -2) / x;
+        return t.value;
     case ABS: t = (Tangent){magnitude(x), choose(magnitude(x) > 0, with_sign(splat(1), x), x)}; break;
     case NEG: t = (Tangent){-x, splat(-1)}; break;
     case SIGMOID: t = sigmoid(x); break;
-    case SILU: t = sigmoid(x); t = gated(x, t.value, t.slope); break;
+    case SILU:
+        t = sigmoid(x);
+        t = gated(x, t.value, t.slope);
+        break;
     case TANH: t = (Tangent){vec_tanh(x), 4 * sigmoid(2 * x).slope}; break;
     case SOFTPLUS: t = (Tangent){relu(x) + vec_log1p(vec_exp(-magnitude(x))), sigmoid(x).value}; break;
     case GELU: t = gelu(x); break;
     case GELU_TANH: t = gelu_tanh(x); break;
     case EXP: t.value = t.slope = vec_exp(x); break;
     case EXPM1: t = (Tangent){vec_expm1(x), vec_exp(x)}; break;
-    case SQRT: t.value = square_root(x); t.slope = (real)0.5 / t.value; break;
+    case SQRT:
+        t.value = square_root(x);
+        t.slope = (real)0.5 / t.value;
+        break;
     case ERF: t = (Tangent){vec_erf(x), vec_exp(-x * x) * (real)M_2_SQRTPI}; break;
     }
     *gradient *= t.slope;
@@ -63,7 +88,7 @@ static void unary_blocks(const void *job, Index begin, Index end, void *scratch)
     const Unary a = *(const Unary *)job;
     Index stop = least(end * UNARY_BLOCK, a.x.size);
     for (Index i = begin * UNARY_BLOCK; i < stop; i += LANES) {
-        vec gradient = load_or(a.dy, i, 0);
+        vec gradient = a.dy.data ? load(a.dy, i) : ZERO;
         store(a.y, i, evaluate(a.function, load(a.x, i), &gradient), stop - i);
         if (a.dx.data) store(a.dx, i, gradient, stop - i);
     }
