@@ -99,7 +99,8 @@ class GeluAttrs(StrictModel):
 
 def _normal_share(attrs: Any, x: Value, cubic: float = 0.044715) -> Value:
     if attrs.approximate == "none":
-        return 0.5 * (1.0 + f.erf(x * math.sqrt(0.5)))
+        # Beside the 1, kernels make do with an erf that is accurate in absolute terms.
+        return 0.5 * (1.0 + f.allow(f.erf(x * math.sqrt(0.5)), 6.0, in_accumulator=True))
     return 0.5 * (1.0 + f.tanh(math.sqrt(2 / math.pi) * (x + cubic * (x * f.square(x)))))
 
 
