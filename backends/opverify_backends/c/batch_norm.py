@@ -65,8 +65,6 @@ class Passes:
 def run(kernels: Kernels, call: Call) -> tuple[Tensors, Tensors]:
     attrs, inputs = call.attrs, call.inputs
     x, dy, y, dx = kernels.streams(call)
-    if call.grad_outputs and dy is None:
-        dy, dx = np.zeros_like(x), empty_like(x)
     side = kernels.readable(inputs["side_input"]) if "side_input" in inputs else None
     dside = None if side is None or dy is None else empty_like(side)
     passes = Passes(kernels, call, x)
@@ -88,7 +86,7 @@ def run(kernels: Kernels, call: Call) -> tuple[Tensors, Tensors]:
     outputs = {"y": y}
     gradients = {"x": dx, "side_input": dside}
     n, factor = passes.count, attrs.exponential_avg_factor
-    if n:
+    if n and dy is not None:
         gradients |= {"scale": weighted * inverse, "offset": doffset}
     if not attrs.is_training:
         if n:
@@ -102,7 +100,13 @@ def run(kernels: Kernels, call: Call) -> tuple[Tensors, Tensors]:
         if factor != 1:
             outputs[f"running_{name}"] += (1 - factor) * inputs[name].astype(np.float64)
             gradients[name] = (1 - factor) * upstream[name]
-    if dx is not None and n:
+    if not (call.grad_outputs and n):
+        return outputs, gradients
+    gradients["x"] = dx = empty_like(x) if dx is None else dx
+    if dy is None and "running_variance" not in call.grad_outputs:
+        # The mean's gradient does not depend on x, so a NaN there must not reach it.
+        dx.reshape(around_channels(call))[...] = (factor * upstream["mean"] / n)[:, None]
+    else:
         passes.set(LEVEL, doffset / n)
         passes.set(SLOPE, weighted * inverse * inverse / n)
         passes.set(EXTRA_LEVEL, factor * upstream["mean"] / n)

@@ -70,6 +70,15 @@ def test_a_large_mean_costs_batch_norm_no_digits(variants, data_format):
         np.testing.assert_allclose(y, (exact - exact.mean()) / np.sqrt(exact.var() + 1e-5), atol=2e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_constant_normalises_to_the_offset(variants, dtype):
+    layer_norm = "layer_norm", {}, {"x": (33, 3), "scale": (3,), "offset": (3,)}
+    for case in (layer_norm, cases.batch_norm((132, 3), "NHWC", True, epsilon=1e-12)):
+        call = make_call(*case, dtype, "constant")
+        for backend in variants:
+            assert np.all(backend.run(call).outputs["y"] == call.inputs["offset"])
+
+
 def test_a_long_sum_does_not_drift(variants):
     call = prepare("reduce", {"kind": "mean"}, {"x": np.full(2_000_000, 0.1, np.float32)})
     for backend in variants:

@@ -34,6 +34,15 @@ def test_hard_inputs(check, case, distribution, dtype):
     check(make_call(*case, dtype, distribution))
 
 
+@pytest.mark.parametrize("distribution", ["normal", "nan"])
+@pytest.mark.parametrize("case", [case for case in TYPICAL if case[0] in ("batch_norm", "rnn")], ids=label)
+def test_one_upstream_gradient_at_a_time(check, case, distribution):
+    op, attrs, _ = case
+    call = make_call(*case, distribution=distribution)
+    for name, upstream in call.grad_outputs.items():
+        check(prepare(op, attrs, call.inputs, {name: upstream}))
+
+
 @pytest.mark.parametrize("case", LARGE, ids=label)
 def test_large_inputs(check, case):
     check(make_call(*case), accepted=["pass"])

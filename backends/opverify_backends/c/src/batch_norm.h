@@ -42,10 +42,12 @@ INLINE Terms batch_norm_step(const BatchNorm a, Pass pass, Index i, Index count,
         if (a.side.data) y += load(a.side, i);
     }
     if (pass == FORWARD) store(a.y, i, a.relu ? relu(y) : y, count);
-    if (!a.dy.data) return (Terms){0};
-    vec g = a.relu ? relu_gradient(y, load(a.dy, i)) : load(a.dy, i);
+    vec g = ZERO, dx = ZERO;
+    if (a.dy.data) {
+        g = a.relu ? relu_gradient(y, load(a.dy, i)) : load(a.dy, i);
+        dx = gain * (pass == FORWARD ? g : g - PARAMETER(LEVEL) - d * PARAMETER(SLOPE));
+    }
     if (pass == FORWARD && a.dside.data) store(a.dside, i, g, count);
-    vec dx = gain * (pass == FORWARD ? g : g - PARAMETER(LEVEL) - d * PARAMETER(SLOPE));
     if (pass == BACKWARD) dx += PARAMETER(EXTRA_LEVEL) + d * PARAMETER(EXTRA_SLOPE);
     if (a.dx.data) store(a.dx, i, dx, count);
     return (Terms){g, g * d};
