@@ -130,7 +130,10 @@ def _unstable(suspects: Suspects, failure: Failure) -> Symptom | None:
 
 def _narrow(expectation: Expectation, failure: Failure) -> Symptom | None:
     """The mildest loss of precision whose noise is of the error's size."""
+    given = widened(failure.actual[failure.positions])
     for cause, explanation, rounding in _narrower(expectation):
+        if cause == "tf32" and np.array_equal(FORMATS["tf32"].round(given), given):
+            continue  # TF32 cuts the operands, but leaves the result all its digits
         if _is_noise(failure, expectation.under(Envelope(rounding))[failure.path]):
             return cause, explanation
     return None

@@ -48,14 +48,13 @@ class Failure:
     def _z_around(self, explanation: Array) -> Array:
         actual, target = self._seen
         centre = explanation[self.positions]
-        # A fault that makes values larger makes their noise larger too.
-        truth, change = (
-            widened(target.value),
-            np.nan_to_num(widened(centre) - widened(target.value), posinf=0, neginf=0),
-        )
-        growth = max(rms(widened(centre)) / (rms(truth) or np.inf), 1)
-        deviation = target.deviation * growth + 2 * self.roundoff * (
-            np.abs(change) + rms(change) * (change != 0)
+        # A fault that scales the values scales their noise too, and what it adds has noise of its own.
+        truth, size = widened(target.value), np.nan_to_num(np.abs(widened(centre)), posinf=0)
+        growth = max(rms(size) / (rms(truth) or np.inf), 0.25) if size.any() else 0.0
+        changed = np.nan_to_num(np.abs(widened(centre) - truth), posinf=0)
+        added = np.minimum(changed + rms(changed) * (changed != 0), size + rms(size))
+        deviation = np.where(
+            np.isinf(target.deviation), np.inf, target.deviation * growth + 2 * self.roundoff * added
         )
         if not target.format:
             deviation = target.deviation

@@ -4,6 +4,7 @@ A right kernel's error is noise. If instead it is largely one known pattern, and
 on these inputs, the kernel is wrong however small the error is.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -16,9 +17,9 @@ from opverify.judge.report import Diagnosis
 from opverify.judge.suspects import Suspects
 from opverify.judge.target import Score, rms, sample, widened
 from opverify.ops import Fault
-from opverify.tensors.dtypes import Array
+from opverify.tensors.dtypes import FLOATS, Array
 
-BUDGET = 3e9
+BUDGET = 2e9
 """The work that is spent on the known faults of a result that has passed element by element."""
 SIGNIFICANCE = 6.0
 EXPLAINED = 0.5
@@ -42,6 +43,14 @@ class Residual:
         self._expectation, self.path = expectation, path
         self._sample = sample(actual.size)
         whole = expectation.targets[path][self._sample]
+        compute, given = expectation.rounding.compute, widened(actual[self._sample])
+        if (
+            whole.format
+            and compute.digits < whole.format.digits
+            and np.array_equal(compute.round(given), given)
+        ):
+            # The kernel rounded to its own precision before it widened the tensor, so that is the final rounding.
+            whole = dataclasses.replace(whole, dtype=FLOATS.get(compute.name, FLOATS["float16"]))
         self._usable = np.isfinite(whole.error(actual[self._sample]) + whole.deviation)
         self.target, self.actual = whole[self._usable], widened(self.at(actual))
         self._unit = np.hypot(self.target.deviation, self.target.final_rounding(np.abs(self.target.value)))
@@ -97,15 +106,19 @@ class Residual:
     def _has_its_bits(self, faulty: Array) -> bool:
         """Whether the kernel lands on the fault's values too often, or too exactly, for a right one to do so."""
         left = self.target.centred_on(faulty).excess(self.actual)
-        # Any formula that cancels can land on zero.
-        witnesses = (self._excess > 16 * left) & (self.actual != 0)
+        # Any formula that cancels or saturates can land near zero.
+        witnesses = (self._excess > 16 * left) & (np.abs(self.actual) > np.abs(self.target.value) / 16)
         target, actual = self.target[witnesses], self.actual[witnesses]
         closeness = left[witnesses] + target.final_rounding(np.abs(actual))
         bits = 2 + np.log2(np.maximum(self._excess[witnesses] / closeness, 1))
         if bits[np.unique(actual, return_index=True)[1]].sum() < EVIDENCE_BITS:
             return False
-        runs_agree = np.abs(target.value + self._run_errors[:, witnesses] - actual) <= closeness
-        return bool(runs_agree.mean(1).max() < 0.8)
+        shares = (np.abs(target.value + self._run_errors[:, witnesses] - actual) <= closeness).mean(1)
+        if not (chance := shares.mean()):
+            return True
+        # Where one rounding decides a whole row, the runs' shares vary as if the witnesses were few.
+        independent = min(chance * (1 - chance) / shares.var(), actual.size)
+        return bool(shares.max() < 0.8 and -independent * np.log2(chance) >= EVIDENCE_BITS * 0.75)
 
     def bias(self) -> Diagnosis | None:
         """A slope or an offset against the reference, which needs no known fault."""

@@ -65,7 +65,7 @@ RULES: dict[str, Rule] = {
     "pad": lambda g, y, x, index, shape, fill: [g[index]],
     "place": lambda g, y, *pieces, indexes, shape: [g[index] for index in indexes],
     "carry": lambda g, y, x: [f.carry(g)],
-    **dict.fromkeys(("broadcast", "statistic", "stored", "allow"), _unchanged),
+    **dict.fromkeys(("broadcast", "statistic", "stored", "positive", "allow"), _unchanged),
 }
 """A primitive without a rule stops the gradient."""
 

@@ -58,7 +58,8 @@ class Emulation(Plain):
                 return self._round(np.where(self._per_run(y), args[0] * self.constant(reciprocal), y))
             case "stored" if self.rounding.saves_narrower:
                 storage = self.rounding.storage
-                return storage.round(y) if params.get("as_is") else self._round(y, storage)
+                rounded = storage.round(y)
+                return rounded if params.get("as_is") else np.where(rounded == y, y, self._round(y, storage))
             case "allow":
                 format = self.rounding.accumulate if params["in_accumulator"] else self.rounding.compute
                 return y + self._per_run(y) * _finite(args[1]) * self._normal(args[1]) * format.roundoff / 2

@@ -257,6 +257,11 @@ class Envelope:
         rounded = self._rounded(y, format=self.rounding.storage)
         return _added(rounded * (self.rounding.storage.round(y) != y) if as_is else rounded, x.variance)
 
+    def _positive(self, y: Array, x: Noisy) -> Variance:
+        if x.variance is None:
+            return None
+        return np.where(np.isinf(x.variance), np.inf, np.minimum(x.variance, np.square(0.75 * y / REACH)))
+
     def _carry(self, y: Array, x: Noisy) -> Variance:
         return None if x.variance is None else self._rounded(y, 4 * self._step + self._function)
 

@@ -73,6 +73,11 @@ def not_rescaled(block: int, stale_sum: bool) -> Plain:
     return Replaced(softmax=softmax)
 
 
+def squares_in(format: str) -> Plain:
+    narrow = Overflowing(format)
+    return Replaced(square=lambda x: narrow.apply("square", x))
+
+
 def cut_operands(format: str, direction: np.ufunc) -> Plain:
     cut = FORMATS[format].round
     return Replaced(matmul=lambda a, b, **_: cut(a, direction) @ cut(b, direction))
@@ -98,7 +103,8 @@ class NarrowSums(Plain):
     """Running sums are kept in a narrow format, and take in `block` terms at a time."""
 
     SHORTEST = 10
-    """A few additions in the tensors' dtype are ordinary rounding."""
+    FEWEST_BLOCKS = 5
+    """Fewer terms or blocks than these, added in the tensors' dtype, are ordinary rounding."""
     MOST_ADDITIONS = 2**24
     """In a matrix product that is imitated step by step."""
 
@@ -115,7 +121,7 @@ class NarrowSums(Plain):
             return y
         rows = args[0] if primitive == "matmul" else as_rows(args[0], **params)
         starts = range(0, rows.shape[-1], self._block)
-        if rows.shape[-1] < self.SHORTEST:
+        if rows.shape[-1] < self.SHORTEST or len(starts) < self.FEWEST_BLOCKS:
             return y
         if primitive == "sum":
             sums = self._format.running_sums(np.add.reduceat(rows, starts, -1))

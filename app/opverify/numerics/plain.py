@@ -112,7 +112,8 @@ EXACT: dict[str, Callable[..., Any]] = {
     "max": lambda x, axes: x.max(past_runs(axes), keepdims=True),
     "min": lambda x, axes: x.min(past_runs(axes), keepdims=True),
     **dict.fromkeys(
-        ("stop_gradient", "statistic", "stored", "carry", "allow", "with_gradient"), lambda x, *_, **__: x
+        ("stop_gradient", "statistic", "stored", "positive", "carry", "allow", "with_gradient"),
+        lambda x, *_, **__: x,
     ),
 }
 

@@ -128,13 +128,19 @@ def _mask_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         "mask_multiplied",
         "Masked scores are set to 0 instead of −∞.",
         masked,
-        Steps(hide=lambda keep, s: f.where(keep, s, 0.0)),
+        Steps(hide=partial(_replaced, 0.0)),
     )
-    for penalty in (10.0, 100.0, 1e3, 1e4):
-        explanation = f"Masked scores are lowered by only {penalty:g}, so masked keys still leak in."
-        yield _varied(
-            "mask_value_too_small", explanation, "large scores", Steps(hide=partial(_penalised, penalty))
-        )
+    for penalty in (10.0, 100.0, 1e4):
+        for wrong, hide in (
+            (f"lowered by {penalty:g}", partial(_penalised, penalty)),
+            (f"set to −{penalty:g}", partial(_replaced, -penalty)),
+        ):
+            explanation = f"Masked scores are only {wrong}, so masked keys still leak in."
+            yield _varied("mask_value_too_small", explanation, "large scores", Steps(hide=hide))
+
+
+def _replaced(floor: float, keep: Value, scores: Value) -> Value:
+    return f.where(keep, scores, floor)
 
 
 def _penalised(penalty: float, keep: Value, scores: Value) -> Value:

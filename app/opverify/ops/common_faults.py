@@ -25,6 +25,7 @@ def known_faults(call: Call, rounding: Rounding) -> list[Fault]:
     """Every fault that applies to this call at this precision: the op's own first, as they say the most."""
     return [
         *CATALOGUE[call.op].faults(call.attrs, call.inputs),
+        *_overflows(call, rounding),
         *_spoiled_results(call, rounding),
         *_wrong_precision(call, rounding),
         *_wrong_functions(call),
@@ -110,7 +111,7 @@ def _wrong_precision(call: Call, rounding: Rounding) -> Iterator[Fault]:
             )
     if program.uses(*SUMS, "softmax") and 8 <= storage.digits < rounding.accumulate.digits:
         longest = max(faulty.reduction_lengths(program, ("sum", "matmul", "softmax")), default=0)
-        for block in (1, *(block for block in BLOCKS if 2 * block < longest and not program.has_feedback)):
+        for block in (1, *(block for block in BLOCKS if 4 * block < longest and not program.has_feedback)):
             manner = f", {block} terms at a time," if block > 1 else ""
             yield Fault(
                 "narrow_accumulator",
@@ -118,13 +119,18 @@ def _wrong_precision(call: Call, rounding: Rounding) -> Iterator[Fault]:
                 "long sums of like-signed terms",
                 arithmetic=partial(faulty.NarrowSums, storage.name, block),
             )
-    if storage.name == "float16" and trace(forward_only(call)).rounds > 1:
-        yield Fault(
-            "intermediate_overflow",
-            "An intermediate overflows or underflows float16, though the answer is representable.",
-            "values in the hundreds or thousands",
-            arithmetic=partial(faulty.Overflowing, "float16"),
-        )
+
+
+def _overflows(call: Call, rounding: Rounding) -> Iterator[Fault]:
+    program = trace(forward_only(call))
+    if rounding.storage.name != "float16" or program.rounds < 2:
+        return
+    overflow = partial(Fault, "intermediate_overflow", revealed_by="values in the hundreds or thousands")
+    explanation = "An intermediate overflows or underflows float16, though the answer is representable."
+    yield overflow(explanation, arithmetic=partial(faulty.Overflowing, "float16"))
+    if program.uses("square"):
+        explanation = "Squares are held in float16, where they overflow or underflow."
+        yield overflow(explanation, arithmetic=partial(faulty.squares_in, "float16"))
 
 
 def _wrong_functions(call: Call) -> Iterator[Fault]:

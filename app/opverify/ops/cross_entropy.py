@@ -1,5 +1,6 @@
 """Cross entropy from logits and class labels."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Literal
@@ -10,10 +11,10 @@ from pydantic import Field
 from opverify.errors import InvalidCase, StrictModel
 from opverify.numerics import functions as f
 from opverify.numerics.graph import Value, constant
-from opverify.ops.checks import AnyCase, Fraction, check_rank, check_shapes
-from opverify.ops.op import Fault, Input, Inputs, Op, Outputs
-from opverify.ops.softmax import log_probabilities, max_not_subtracted, online_faults
-from opverify.ops.variations import differentiated_as, with_attrs
+from opverify.ops.checks import AnyCase, AxisAttrs, Fraction, check_rank, check_shapes
+from opverify.ops.op import Define, Fault, Input, Inputs, Op, Outputs
+from opverify.ops.softmax import log_probabilities, row_faults
+from opverify.ops.variations import differentiated_as, only_output, with_attrs
 from opverify.tensors.dtypes import Spec
 
 
@@ -64,7 +65,6 @@ def _gradient_of(other: Callable[..., Value]) -> Callable[..., Value]:
 
 def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     some_ignored = "rows labelled ignore_index"
-    yield max_not_subtracted(partial(define, logarithms=lambda x: x - f.log(f.total(f.exp(x), (1,)))))
     yield Fault(
         "ignored_rows_in_gradient",
         "The backward pass gives ignored rows the softmax as their gradient instead of zeros.",
@@ -95,9 +95,6 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         some_ignored,
         _gradient_of(_ignored_rows_scored),
     )
-    yield from online_faults(
-        partial(define, logarithms=lambda x: f.log(f.softmax(x, 1))), inputs["logits"].shape[1]
-    )
     if attrs.reduction == "mean":
         all_rows = partial(define, counted=lambda ignored: constant(float(ignored.size)))
         yield Fault(
@@ -120,6 +117,8 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             "several rows",
             with_attrs(define, reduction=other),
         )
+    for fault in row_faults(True, inputs["logits"].shape[1]):
+        yield dataclasses.replace(fault, define=fault.define and partial(_with_logarithms, fault.define))
     if attrs.label_smoothing:
         classes = inputs["logits"].shape[1]
         yield Fault(
@@ -136,6 +135,10 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
                 define, smoothed=lambda log_p, picked: (f.total(log_p, (1,)) - picked) / max(classes - 1, 1)
             ),
         )
+
+
+def _with_logarithms(log_softmax: Define, attrs: Attrs, logits: Value, labels: Value) -> Value:
+    return define(attrs, logits, labels, logarithms=lambda x: only_output(log_softmax(AxisAttrs(axis=1), x)))
 
 
 def _with(attrs: Attrs, reduction: str, **given: Value) -> Value:

@@ -162,6 +162,8 @@ def _gradient_of(kind: str) -> Define:
 
 def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     x, n, several = inputs["x"], _terms(attrs, inputs), "several unequal values in each reduction"
+    if attrs.quantization:
+        yield from _quantization_faults(attrs.quantization)
     if n < 2:
         return
     for kind in sorted(REDUCERS.keys() - {attrs.kind}):
@@ -171,8 +173,6 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             several,
             with_attrs(define, kind=kind),
         )
-    if attrs.quantization:
-        yield from _quantization_faults(attrs.quantization)
     if x.dtype.kind in "iu":
         return
     if attrs.kind == "mean":

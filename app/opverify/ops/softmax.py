@@ -78,7 +78,9 @@ def _padded(logarithm: bool, extra: int, attrs: AxisAttrs, x: Value) -> Value:
     return (log_softmax if logarithm else softmax)(attrs, f.pad(x, widths))[tuple(map(slice, x.shape))]
 
 
-def _shared_faults(logarithm: bool, attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
+def row_faults(logarithm: bool, n: int) -> Iterator[Fault]:
+    """Faults in normalising rows of length `n`, to probabilities or to their logarithms."""
+
     def finish(p: Value) -> Value:
         return f.log(p) if logarithm else p
 
@@ -88,9 +90,7 @@ def _shared_faults(logarithm: bool, attrs: AxisAttrs, inputs: Inputs) -> Iterato
     def plain(attrs: AxisAttrs, x: Value) -> Value:
         return x - f.log(f.total(f.exp(x), (attrs.axis,))) if logarithm else unshifted(x, attrs.axis)
 
-    n = inputs["x"].shape[attrs.axis]
     yield max_not_subtracted(plain)
-    yield from other_axes(log_softmax if logarithm else softmax, attrs.axis, inputs["x"].ndim)
     for epsilon in GUARDS[3:]:
         yield Fault(
             "epsilon_in_denominator",
@@ -107,6 +107,19 @@ def _shared_faults(logarithm: bool, attrs: AxisAttrs, inputs: Inputs) -> Iterato
             partial(_padded, logarithm, padded - n),
         )
     yield from online_faults(lambda attrs, x: finish(softmax(attrs, x)), n)
+    for epsilon in (0.0, 1e-12, 1e-9, 1e-8, 1e-7, 1e-6) if logarithm else ():
+        guard = f" plus {epsilon:g}" if epsilon else ""
+        yield Fault(
+            "log_of_softmax",
+            f"The logarithm is taken of the probabilities{guard}, which loses the small ones.",
+            "logits that lie 100 or more apart",
+            partial(_log_of_softmax, epsilon),
+            partial(Overflowing, "float32"),
+        )
+
+
+def _log_of_softmax(epsilon: float, attrs: AxisAttrs, x: Value) -> Value:
+    return f.log(softmax(attrs, x) + epsilon)
 
 
 def softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
@@ -121,7 +134,8 @@ def softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
         yield Fault(
             "gradient_row_term", explanation, "an upstream gradient that varies", partial(_softmax_with, rule)
         )
-    yield from _shared_faults(False, attrs, inputs)
+    yield from other_axes(softmax, attrs.axis, inputs["x"].ndim)
+    yield from row_faults(False, inputs["x"].shape[attrs.axis])
 
 
 def _log_softmax_with(gradient: GradientRule, attrs: AxisAttrs, x: Value) -> Value:
@@ -146,14 +160,8 @@ def log_softmax_faults(attrs: AxisAttrs, inputs: Inputs) -> Iterator[Fault]:
             "an upstream gradient that varies",
             partial(_log_softmax_with, rule),
         )
-    yield from _shared_faults(True, attrs, inputs)
-    yield Fault(
-        "log_of_softmax",
-        "The logarithm is taken of the probabilities, which underflow to zero.",
-        "logits that lie 100 or more apart",
-        lambda attrs, x: f.log(softmax(attrs, x)),
-        partial(Overflowing, "float32"),
-    )
+    yield from other_axes(log_softmax, attrs.axis, inputs["x"].ndim)
+    yield from row_faults(True, inputs["x"].shape[attrs.axis])
     yield Fault(
         "normaliser_absorbed",
         "The log-normaliser is added to the large maximum before it is subtracted, so it rounds away.",

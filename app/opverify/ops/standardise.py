@@ -21,7 +21,9 @@ class Steps:
     variance: Callable[[Value, Value, f.Axes], Value] = lambda x, centred, axes: f.mean(
         f.square(centred), axes
     )
-    inverse_deviation: Callable[[Value, float], Value] = lambda variance, epsilon: f.rsqrt(variance + epsilon)
+    inverse_deviation: Callable[[Value, float], Value] = lambda variance, epsilon: f.rsqrt(
+        f.positive(variance + epsilon)
+    )
     scaled: Callable[[Value, Value, Value], Value] = lambda centred, inverse, scale: centred * inverse * scale
 
     shifted: Callable[[Value, Value | None, Value], Value] = lambda y, scale, offset: y + offset
@@ -209,5 +211,8 @@ def statistics_faults(define: Define, count: int, centres: bool = True) -> Itera
         "one_pass_variance",
         "The variance is taken in one pass as E[x²] − E[x]², which cancels when the mean is large beside the spread.",
         shifted,
-        Steps(variance=lambda x, centred, axes: f.mean(f.square(x), axes) - f.square(f.mean(x, axes))),
+        Steps(
+            variance=lambda x, centred, axes: f.mean(f.square(x), axes) - f.square(f.mean(x, axes)),
+            inverse_deviation=lambda variance, epsilon: f.rsqrt(variance + epsilon),
+        ),
     )
