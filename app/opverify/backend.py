@@ -48,6 +48,8 @@ class Result:
     outputs: Mapping[str, Array] = field(default_factory=dict)
     gradients: Mapping[str, Array] = field(default_factory=dict)
     precision: Precision = field(default_factory=Precision)
+    omitted: tuple[str, ...] = ()
+    """The paths that a backend leaves out on purpose, such as gradients that its library does not give."""
 
     @property
     def tensors(self) -> dict[str, Array]:
@@ -75,6 +77,10 @@ class Unavailable(Exception):
     """Raised while a backend is made, to say what it lacks here and how to get it."""
 
 
+class Unsupported(Exception):
+    """Raised by `run` to give a reason as `supports` does, where only trying the library can tell."""
+
+
 class Backend(Protocol):
     """An `opverify.backends` entry point names a callable that takes nothing and returns one of these."""
 
@@ -84,4 +90,4 @@ class Backend(Protocol):
         """True, or else the reason why this call cannot be run."""
 
     def run(self, call: Call) -> Result:
-        """Every tensor of `call.outputs` and `call.gradients`, in the dtype given there."""
+        """Every tensor of `call.outputs` and `call.gradients` that it does not omit, in the dtype given there."""
