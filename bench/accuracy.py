@@ -115,13 +115,11 @@ def _cause(row: Row) -> str | None:
 
 
 def _naming(row: Row) -> str:
-    return (
-        "none"
-        if not _cause(row)
-        else "right"
-        if _cause(row) in TRUE_CAUSES.get(row["fault"], ())
-        else "wrong"
-    )
+    """A report lists several causes only where they give the same values on the case's inputs."""
+    true = TRUE_CAUSES.get(row["fault"], set())
+    if not _cause(row):
+        return "none"
+    return "right" if _cause(row) in true else "tied" if true & set(row["causes"]) else "wrong"
 
 
 def _table(title: str, header: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
@@ -137,7 +135,7 @@ def report(rows: Sequence[Row]) -> str:
         *([title, *_rates(rows, False, rule)] for rule, title in TOLERANCES.items()),
     ]
     tables = [_table("Accuracy", ["Rule", *columns], overall)]
-    for key in ("family", "dtype"):
+    for key in ("family", "dtype", "distribution"):
         groups = {value: _select(rows, **{key: value}) for value in sorted({row[key] for row in rows})}
         lines = [[value, *_rates(group, False), *_rates(group, True)] for value, group in groups.items()]
         tables.append(_table(f"By {key}", [key, *columns, *(f"{c}, declared" for c in columns)], lines))
@@ -147,7 +145,7 @@ def report(rows: Sequence[Row]) -> str:
         ]
         tables.append(_table(f"Tolerances by {key}", header, lines))
     faulty = {flag: _select(rows, label="faulty", declared=flag) for flag in (False, True)}
-    kinds = ("right", "wrong", "none")
+    kinds = ("right", "tied", "wrong", "none")
     lines = [
         [
             "declared" if flag else "undeclared",
@@ -155,7 +153,13 @@ def report(rows: Sequence[Row]) -> str:
         ]
         for flag, group in faulty.items()
     ]
-    tables.append(_table("Diagnosis", ["Faulty results", "Right cause", "Wrong cause", "No cause"], lines))
+    tables.append(
+        _table(
+            "Diagnosis",
+            ["Faulty results", "Right cause first", "Right cause tied", "Wrong cause", "No cause"],
+            lines,
+        )
+    )
     unmapped = Counter((row["fault"], _cause(row)) for row in faulty[False] if _naming(row) == "wrong")
     lines = [[*pair, count] for pair, count in sorted(unmapped.items())]
     tables.append(_table("Causes counted as wrong", ["Fault", "Named cause", "Results"], lines))

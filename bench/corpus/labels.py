@@ -12,7 +12,7 @@ A kernel that is meant to be right is right on a case unless one of these holds:
 A fault counts where, in some tensor, it changes a quarter of the elements or moves one by 8 roundoffs of
 the tensor's RMS, and its RMS error is at least 1.5 times the fused kernel's. One built on a noisier kernel
 (eager, flash attention) must also have 1.5 times that kernel's error, or mere rounding would count as the
-fault.
+fault. One that only splits a tied maximum's gradient another way is no fault.
 """
 
 import math
@@ -29,6 +29,7 @@ from bench.corpus.store import Labelled
 
 WORSE = 1.5
 OVERFLOW = Fault("float16_overflow", "An intermediate overflows float16 and spoils a representable answer.")
+_EXTREMES = {"max", "min", "maximum", "minimum", "max_pool"}
 _CLOSE_RTOL = {torch.float32: 1.3e-6, torch.float16: 1e-3, torch.bfloat16: 1.6e-2}
 """The defaults of `torch.testing.assert_close`. Their atol is 1e-5, and other dtypes must be equal."""
 
@@ -83,12 +84,28 @@ class Labeller:
     def label_faulty(self, kernel: Kernel) -> Labelled | None:
         """None where the fault does not count."""
         results = kernel.run(self.case)
-        if self._counts(results, self._mended(kernel)):
+        if not self._only_splits_ties(results) and self._counts(results, self._mended(kernel)):
             return self._labelled(kernel, results, "faulty", kernel.breach(self.case))
         return None
 
     def _mended(self, kernel: Kernel) -> Tensors:
         return kernel.mended(self.case) if kernel.mended else self.eager if kernel.stepwise else self.fused
+
+    def _only_splits_ties(self, results: Tensors) -> bool:
+        """Whether a maximum's outputs are right, and its gradient has only moved between equal inputs."""
+        if not {self.case.op, getattr(self.case.attrs, "kind", "")} & _EXTREMES or not self.case.grad_outputs:
+            return False
+        if _distance(results["outputs.y"], self.fused["outputs.y"]).any():
+            return False
+        paths = {f"gradients.{name}": x for name, x in self.case.inputs.items()}
+        inputs, own, right = (
+            torch.cat([tensors[path].double().flatten() for path in paths])
+            for tensors in (paths, results, self.fused)
+        )
+        groups = inputs.unique(return_inverse=True)[1]
+        moved, size = (groups.bincount(x).abs() for x in (own - right, own.abs() + right.abs()))
+        alone = groups.bincount() == 1
+        return bool((moved <= roundoff(self.case.dtype) * size).all() and not moved[alone].any())
 
     def _error(self, path: str, x: Tensor) -> float:
         return _rms(_distance(x, self.truth[path]))

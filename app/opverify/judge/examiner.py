@@ -168,6 +168,8 @@ class Examiner:
     ) -> tuple[Verdict, str]:
         if failed := [path for path, tensor in tensors.items() if tensor.verdict == "fail"]:
             word, rest = diagnoses[0].explanation.split(" ", 1)
+            alike = [d.cause.replace("_", " ") for d in diagnoses[1:] if diagnoses[0].cause != "wrong_shape"]
+            rest = f"{rest[:-1]} (or, alike on these inputs: {', '.join(alike)})." if alike else rest
             return "fail", f"fails at {listed(failed)}: {word.lower() if word.istitle() else word} {rest}"
         if weakness := next(self._weaknesses(comparison, expectation), None):
             return "inconclusive", f"is inconclusive: nothing is wrong, but {weakness}."

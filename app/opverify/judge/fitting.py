@@ -145,6 +145,8 @@ def residuals(
     expectation: Expectation, tensors: Mapping[str, Array], scores: Mapping[str, Score]
 ) -> list[Residual]:
     """Of the tensors that are further off than one final rounding."""
+    if expectation.rounding.compute.name == "float64":
+        return []  # the reference's own rounding would be the pattern
     noisy = [
         path
         for path, score in scores.items()

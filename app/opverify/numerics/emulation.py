@@ -64,9 +64,10 @@ class Emulation(Plain):
                 format = self.rounding.accumulate if params["in_accumulator"] else self.rounding.compute
                 return y + self._per_run(y) * _finite(args[1]) * self._normal(args[1]) * format.roundoff / 2
             case _ if primitive in FUNCTIONS or primitive == "pow":
-                return self._round(
-                    y * (1 + FUNCTION_ERROR * self.rounding.accumulate.roundoff * self._normal(y))
-                )
+                error = FUNCTION_ERROR * self._normal(y)
+                if primitive == "pow":  # a rounded exponent errs alike for every element
+                    error = error + _finite(np.log(np.abs(y))) * self._shared_normal(y)
+                return self._round(y * (1 + error * self.rounding.accumulate.roundoff))
         return self._round(y) if primitive in ARITHMETIC else y
 
     def _peak(self, x: Array, axes: Axes) -> Array:
