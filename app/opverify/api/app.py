@@ -14,13 +14,13 @@ from opverify.api.intake import Intake
 from opverify.api.routes import cases, catalogue, health, reports
 from opverify.settings import Settings
 from opverify.store import Store
-from opverify.workers.runner import Runner
+from opverify.workers.service_runner import ServiceRunner
 
 
 def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
-        with closing(Store(settings.data_dir)) as store, closing(Runner(settings)) as runner:
+        with closing(Store(settings.data_dir)) as store, closing(ServiceRunner(settings)) as runner:
             yield {"store": store, "runner": runner, "intake": Intake(settings)}
 
     app: FastAPI = FastAPIOffline(  # serves Swagger UI's files itself, in place of a CDN

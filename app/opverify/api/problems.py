@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from opverify.errors import InvalidCase, LimitExceeded
 from opverify.store import StoreError
-from opverify.workers.failures import Busy
+from opverify.workers.failures import BackendFailed, Busy
 
 MEDIA_TYPE = "application/problem+json"
 RETRY = {"Retry-After": "2"}
@@ -55,6 +55,8 @@ async def _answer(request: Request, error: Exception) -> Response:
                 return await _answer(request, cause)
             field = str(first["loc"][-1])
             return problem(422, f"{field}: got {reprlib.repr(first['input'])}. {first['msg']}.", field)
+        case BackendFailed():
+            return problem(424, str(error))
         case Busy() | StoreError():
             return problem(503, f"{error} Try again shortly.", headers=RETRY)
         case MemoryError() | OSError():
@@ -70,5 +72,5 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 def install(app: FastAPI) -> None:
     refusals = (InvalidCase, RequestValidationError, HTTPException)
-    for kind in (*refusals, Busy, StoreError, MemoryError, OSError, Exception):
+    for kind in (*refusals, BackendFailed, Busy, StoreError, MemoryError, OSError, Exception):
         app.add_exception_handler(kind, _answer)

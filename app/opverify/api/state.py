@@ -8,11 +8,11 @@ from fastapi import Depends, Request
 
 from opverify.api.intake import Admission
 from opverify.store import Store
-from opverify.workers.runner import Runner
+from opverify.workers.service_runner import ServiceRunner
 
 
-async def _runner(request: Request) -> Runner:
-    return cast(Runner, request.state.runner)
+async def _runner(request: Request) -> ServiceRunner:
+    return cast(ServiceRunner, request.state.runner)
 
 
 async def _store(request: Request) -> Store:
@@ -24,7 +24,7 @@ async def _admission(request: Request) -> AsyncIterator[Admission]:
         yield admission
 
 
-async def _probed_runner(request: Request) -> Runner:
+async def _probed_runner(request: Request) -> ServiceRunner:
     """Waits on the event loop, so that a slow plug-in cannot use up the threads."""
     runner = await _runner(request)
     while not runner.backends.probed:
@@ -32,7 +32,7 @@ async def _probed_runner(request: Request) -> Runner:
     return runner
 
 
-TheRunner = Annotated[Runner, Depends(_runner)]
-ProbedRunner = Annotated[Runner, Depends(_probed_runner)]
+TheRunner = Annotated[ServiceRunner, Depends(_runner)]
+ProbedRunner = Annotated[ServiceRunner, Depends(_probed_runner)]
 TheStore = Annotated[Store, Depends(_store)]
 Admitted = Annotated[Admission, Depends(_admission)]

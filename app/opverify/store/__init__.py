@@ -1,5 +1,5 @@
 """Reports in SQL, and their case files by content hash."""
 
-from opverify.store.reports import ReportPage, ReportSummary, Store, StoreError
+from opverify.store.reports import Store, StoreError
 
-__all__ = ["ReportPage", "ReportSummary", "Store", "StoreError"]
+__all__ = ["Store", "StoreError"]

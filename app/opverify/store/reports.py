@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
 
 from alembic.util import CommandError
-from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import Column, Connection, insert, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from opverify import cases
 from opverify.judge.report import Report, Verdict
+from opverify.messages.answers import StoredReport
+from opverify.messages.history import ReportPage, ReportSummary
 from opverify.store import database
 from opverify.store.blobs import BlobFolder
 from opverify.store.tables import reports
@@ -19,20 +19,6 @@ from opverify.store.tables import reports
 
 class StoreError(Exception):
     """The store cannot be read or written, which is no fault of the caller's."""
-
-
-class ReportSummary(BaseModel):
-    id: str
-    created_at: Annotated[datetime, AfterValidator(lambda time: time.replace(tzinfo=time.tzinfo or UTC))]
-    op: str
-    verdict: Verdict
-    summary: str
-    has_case: bool
-
-
-class ReportPage(BaseModel):
-    reports: list[ReportSummary] = Field(description="Newest first.")
-    next_cursor: int | None = Field(description="The `cursor` of the next page; null on the last.")
 
 
 @contextmanager
@@ -55,6 +41,13 @@ class Store:
                 database.migrate(self._engine)
         except CommandError as error:
             raise StoreError(f"The store is from a newer opverify; upgrade this one. {error}.") from error
+
+    def keep(self, case: cases.Case, judged: Report) -> StoredReport:
+        """Stores a report, with its case where that did not pass or was asked for."""
+        url, with_case = f"/v1/reports/{judged.id}", case.store_case or judged.verdict != "pass"
+        report = StoredReport(**dict(judged), url=url, case_url=f"{url}/case" if with_case else None)
+        self.add(report, cases.to_case_file(case) if with_case else None)
+        return report
 
     def add(self, report: Report, case_file: Sequence[memoryview] | None = None) -> None:
         with _as_store_error():  # the file first, so that no report names a case that is not there

@@ -20,22 +20,32 @@ T = TypeVar("T")
 
 
 class Backends:
-    """Names that share a module share its workers. Each module is probed in the background."""
+    """Names that share a module share its workers. Each is probed in the background, once needed."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         found = sorted(entry_points(group=kernels.GROUP), key=lambda entry: entry.name)
-        self._entries = {entry.name.lower(): entry for entry in found if entry.name.lower() != REFERENCE}
+        hidden = {REFERENCE, *settings.disabled_backends.lower().replace(",", " ").split()}
+        self._entries = {
+            name: entry
+            for entry in found
+            if not {name := entry.name.lower(), name.partition(":")[0]} & hidden
+        }
         self._probes: dict[str, Future[Description | str]] = {name: Future() for name in self._entries}
-        by_module = defaultdict(list)
+        self._unprobed: dict[str, list[EntryPoint]] = defaultdict(list)
         for entry in self._entries.values():
-            by_module[_module(entry)].append(entry)
+            self._unprobed[_module(entry)].append(entry)
         self._pools = {
             module: Pool(module, settings.backend_workers, settings.backend_memory, settings)
-            for module in by_module
+            for module in self._unprobed
         }
-        for module, entries in by_module.items():
-            threading.Thread(target=self._probe, args=(module, entries), daemon=True).start()
+
+    def load(self, *names: str) -> None:
+        """Starts to probe these backends, or else all."""
+        for name in names or self._entries:
+            module = _module(self._entries[name])
+            if entries := self._unprobed.pop(module, None):
+                threading.Thread(target=self._probe, args=(module, entries), daemon=True).start()
 
     @property
     def probed(self) -> bool:
@@ -43,6 +53,7 @@ class Backends:
 
     def statuses(self) -> dict[str, Description | str]:
         """Each backend's description, or the reason why it is unavailable."""
+        self.load()
         return {name: probe.result() for name, probe in self._probes.items()}
 
     def available(self) -> dict[str, Description]:
@@ -52,6 +63,7 @@ class Backends:
         if name not in self._probes:
             known = [*self._probes, REFERENCE] if field == "backend" else self._probes
             raise InvalidCase(field, unknown_name(name, known, "backend"))
+        self.load(name)
         status = self._probes[name].result()
         if isinstance(status, str):
             raise InvalidCase(field, f"{name!r} is unavailable here. {status}")

@@ -7,6 +7,10 @@ class Busy(Exception):
     """The service has no room now; the same request may succeed later."""
 
 
+class BackendFailed(Exception):
+    """A backend that was asked for its result crashed, raised or ran out of time or memory."""
+
+
 class WorkerFailure(Exception):
     pass
 

@@ -8,12 +8,13 @@ from fastapi.responses import FileResponse
 from pydantic import Field
 
 from opverify.api import openapi
-from opverify.api.answers import StoredReport
 from opverify.api.problems import documented
 from opverify.api.state import TheStore
 from opverify.errors import StrictModel
 from opverify.judge.report import Verdict
-from opverify.store import ReportPage, Store
+from opverify.messages.answers import StoredReport
+from opverify.messages.history import ReportPage
+from opverify.store import Store
 from opverify.tensors import casefile
 
 router = APIRouter(
