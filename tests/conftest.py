@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.api.serving import serving
+from tests.api.serving import WITHOUT_FRAMEWORKS, serving
 
+os.environ.update(WITHOUT_FRAMEWORKS)
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 

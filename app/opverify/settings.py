@@ -36,6 +36,7 @@ class Settings(BaseSettings, Limits):
     queue_seconds: PositiveFloat = 120
     stall_seconds: PositiveFloat = 60
 
+    disabled_backends: str = ""
     backend_workers: PositiveInt = 2
     backend_memory: ByteSize = Field(default_factory=lambda: _share_of_memory(0.5), gt=0)
     backend_seconds: PositiveFloat = 120

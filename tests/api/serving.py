@@ -11,6 +11,9 @@ from pathlib import Path
 
 import httpx
 
+WITHOUT_FRAMEWORKS = {"OPVERIFY_DISABLED_BACKENDS": "torch,tensorflow,onnxruntime,xnnpack,tfjs-wasm"}
+"""So that a test does the same whichever of them are installed."""
+
 
 @dataclass
 class Service:
@@ -35,7 +38,7 @@ def eventually(condition, seconds=120):
 
 def environment(**settings):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("OPVERIFY_")}
-    return inherited | {name: str(value) for name, value in settings.items()}
+    return inherited | WITHOUT_FRAMEWORKS | {name: str(value) for name, value in settings.items()}
 
 
 @contextmanager

@@ -55,6 +55,8 @@ def gone(*processes):
         ("greedy", "error", "memory limit of 1.0 GiB"),
         ("rubbish", "error", "not a Result"),
         ("forgetful", "error", "lacks outputs.y"),
+        ("omits_all", "error", "omits every tensor"),
+        ("declines_late", "unsupported", "no kernel for this dtype"),
         ("scribbler", "error", "crashed"),
         ("wrongshape", "fail", "shape"),
         ("declines", "unsupported", "weekdays"),
@@ -155,3 +157,14 @@ def test_nothing_outlives_the_service(tmp_path, ending):
         assert not [file for file in worker.open_files() if file.path.startswith("/dev/shm")]
         os.kill(service.process.pid, ending)
         assert gone(*family)
+
+
+def test_a_backend_may_omit_tensors_on_purpose(service):
+    report = service.verify(**SUM, gradients=True, backends=["forward_only"])["results"]["forward_only"]
+    assert (report["verdict"], report["omitted"]) == ("pass", ["gradients.x"])
+
+
+def test_disabled_backends_are_not_listed():
+    disabled = f"JAX, c,{Settings().disabled_backends}"
+    with closing(Backends(Settings(disabled_backends=disabled))) as backends:
+        assert list(backends.statuses()) == ["numpy"]

@@ -4,7 +4,7 @@ import functools
 import importlib
 import reprlib
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from typing import cast
@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 
 from opverify.backend import Backend, Call, Description, Result, Unavailable
+from opverify.backend import Unsupported as Refusal
 from opverify.errors import InvalidCase
 from opverify.numerics.precision import Precision
 from opverify.tensors import raw
@@ -60,6 +61,8 @@ def describe(target: str) -> Description | str:
 def run(target: str, call: Call, repeat: bool) -> Run | Unsupported:
     try:
         return _run(target, call, repeat)
+    except Refusal as refusal:
+        return Unsupported(printable(refusal))
     except InvalidCase as error:  # the case has been validated, so this is the backend's failure
         raise ValueError(str(error)) from error
 
@@ -86,16 +89,21 @@ def _timed(backend: Backend, call: Call, copy: bool) -> tuple[Result, float]:
     result = backend.run(call)
     if not isinstance(result, Result):
         raise BadResult(f"run returned {reprlib.repr(result)}, not a Result.")
-    outputs = _checked(result.outputs, call.outputs, "outputs")
-    gradients = _checked(result.gradients, call.gradients, "gradients")
+    outputs = _checked(result.outputs, call.outputs, "outputs", result.omitted)
+    gradients = _checked(result.gradients, call.gradients, "gradients", result.omitted)
+    if not outputs and not gradients:
+        raise BadResult("the result omits every tensor.")
     seconds = time.perf_counter() - start
     if copy:
         outputs, gradients = ({name: x.copy() for name, x in group.items()} for group in (outputs, gradients))
     return Result(outputs, gradients, Precision.model_validate(result.precision.model_dump())), seconds
 
 
-def _checked(given: Mapping[str, Array], wanted: Mapping[str, Spec], group: str) -> dict[str, Array]:
+def _checked(
+    given: Mapping[str, Array], specs: Mapping[str, Spec], group: str, omitted: Collection[str]
+) -> dict[str, Array]:
     """A wrong shape or dtype passes here: that is a wrong answer, for the judge to describe."""
+    wanted = [name for name in specs if f"{group}.{name}" not in omitted]
     for name in wanted:
         if name not in given:
             raise BadResult(f"the result lacks {group}.{name}.")

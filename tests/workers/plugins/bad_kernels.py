@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from opverify.backend import Description, Result, Unavailable
+from opverify.backend import Description, Result, Unavailable, Unsupported
 
 
 class Good:
@@ -60,6 +60,21 @@ class Rubbish(Good):
 class Forgetful(Good):
     def run(self, call):
         return Result()
+
+
+class ForwardOnly(Good):
+    def run(self, call):
+        return Result(super().run(call).outputs, omitted=("gradients.x",))
+
+
+class OmitsAll(Good):
+    def run(self, call):
+        return Result(omitted=tuple(call.specs))
+
+
+class DeclinesLate(Good):
+    def run(self, call):
+        raise Unsupported("no kernel for this dtype")
 
 
 class Scribbler(Good):
