@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 BUILD_INPUTS := pyproject.toml constraints.txt $(wildcard setup.py) $(shell find backends -name '*.[ch]')
 
-.PHONY: serve test lint openapi fuzz constraints
+.PHONY: serve test test-all test-gpu lint openapi fuzz constraints
 
 # Arguments go in ARGS: make serve ARGS="--port 9000"
 serve: $(VENV)/.installed
@@ -13,6 +13,10 @@ serve: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# Uses the CUDA builds of JAX and PyTorch, and the Triton, that $(PYTHON) already has.
+test-gpu:
+	PYTHONPATH=app:backends:$$PYTHONPATH OMP_NUM_THREADS=2 $(PYTHON) -m pytest tests/accelerator -n 8 $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
