@@ -14,10 +14,12 @@ class Plan(Record):
 
     number: int
     dtype: str
+    form: str
+    """What is hard about the shapes."""
     trait: str
     """What is hard about the values."""
     choices: dict[str, int]
-    """The length of each named dimension, and the index of each other choice. Lower is simpler."""
+    """The position of each length, attribute and other choice among its options. Lower is simpler."""
     redraw: int = 0
     """Each number gives fresh values for the same shapes and attributes."""
 
@@ -56,6 +58,7 @@ class Remark(Record):
 class OpenBlindSpot(BlindSpot):
     """A known fault that would have passed every case of one dtype."""
 
+    kernel: str
     dtype: str
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from opverify import ops
-from opverify.errors import InvalidCase, StrictModel, unknown_name
+from opverify.errors import InvalidCase, StrictModel, parse, unknown_name
 from opverify.numerics.precision import Precision
 from opverify.tensors.dtypes import dtype_name
 
@@ -33,6 +34,12 @@ class Size(StrictModel):
         if not any(map(self.allows, self.one_of or [self.max - self.max % self.multiple_of])):
             raise ValueError("allows no length at all.")
         return self
+
+    def some(self) -> tuple[int, ...]:
+        """The first few lengths above 0."""
+        least = max(self.min, 1)
+        lengths = self.one_of or range(least + -least % self.multiple_of, self.max + 1, self.multiple_of)[:3]
+        return tuple(filter(self.allows, lengths)) or (0,)
 
     def allows(self, length: int) -> bool:
         listed = self.one_of is None or length in self.one_of
@@ -128,6 +135,8 @@ class SweepSpec(StrictModel):
         for name in self.attrs:
             if not isinstance(options := self.attr_options(name), list) or not options:
                 raise InvalidCase(f"attrs.{name}.one_of", "must be a list of at least one value.")
+            for option in options:
+                self.parse_attr(name, option)
         for field in ("shapes", "values", "optional_inputs", "required_inputs"):
             for name in getattr(self, field) or ():
                 if not any(spelling in inputs for spelling in spellings(name)):
@@ -143,6 +152,20 @@ class SweepSpec(StrictModel):
         """The list of values that `attrs` allows for one of its attributes."""
         given = self.attrs[name]
         return given["one_of"] if isinstance(given, dict) and given.keys() == {"one_of"} else [given]
+
+    def attr_default(self, name: str) -> Any:
+        return ops.find(self.op).attrs.model_fields[name].default
+
+    def parse_attr(self, name: str, value: Any) -> Any:
+        """One attribute in its canonical spelling."""
+        return getattr(parse(_attribute(self.op, name), {name: value}, "attrs"), name)
+
+
+@cache
+def _attribute(op: str, name: str) -> type[StrictModel]:
+    field = ops.find(op).attrs.model_fields[name]
+    fields: dict[str, Any] = {name: (field.annotation, field)}
+    return create_model(name, __base__=StrictModel, **fields)
 
 
 def spellings(name: str) -> tuple[str, ...]:
