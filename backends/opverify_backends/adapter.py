@@ -92,7 +92,26 @@ def require_no_dropout(call: Call) -> None:
     refuse_if(call.attrs.drops and call.attrs.num_layers > 1, "it draws its own dropout masks")
 
 
-def causal_mask(call: Call) -> Array:
-    """True where a query may see a key."""
-    queries, keys = call.inputs["q"].shape[-2], call.inputs["k"].shape[-2]
-    return np.tri(queries, keys, keys - queries if call.attrs.causal_align == "bottom_right" else 0, bool)
+def causal_mask(call: Call) -> Array | None:
+    """True where a query may see a key. None where a library's causal flag, aligned top left, will do."""
+    queries, keys = call.inputs["q"].shape[2], call.inputs["k"].shape[2]
+    shift = keys - queries if call.attrs.causal_align == "bottom_right" else 0
+    needed = call.attrs.causal and (shift or "mask" in call.inputs)
+    return np.tri(queries, keys, shift, bool) if needed else None
+
+
+def named_padding(call: Call) -> str | None:
+    """`VALID` or `SAME`, if either is what this convolution or pool asks for."""
+    attrs = call.attrs
+    spatial = slice(2, None) if attrs.data_format == "NCHW" else slice(1, -1)
+    lengths, positions = np.array(call.first_input.shape[spatial]), call.outputs["y"].shape[spatial]
+    if call.op == "conv":
+        spans = (np.array(call.inputs["w"].shape[2:]) - 1) * attrs.dilations + 1
+    else:
+        spans = np.array(attrs.window)
+    if not np.any(attrs.padding):
+        return "VALID" if np.array_equal(positions, (lengths - spans) // attrs.strides + 1) else None
+    same = -(-lengths // attrs.strides)
+    totals = np.maximum((same - 1) * attrs.strides + spans - lengths, 0)
+    halves = np.stack([totals // 2, totals - totals // 2], axis=1)
+    return "SAME" if np.array_equal(positions, same) and np.array_equal(attrs.padding, halves) else None

@@ -128,10 +128,10 @@ def group_norm(call: Call, x: Tensor, scale: Tensor | None = None, offset: Tenso
 
 
 def attention(call: Call, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-    attrs = call.attrs
-    flagged = attrs.causal and mask is None and (attrs.causal_align == "top_left" or q.shape[2] == k.shape[2])
-    if attrs.causal and not flagged:
-        seen = to_tensor(adapter.causal_mask(call), str(q.device))
+    attrs, triangle = call.attrs, adapter.causal_mask(call)
+    flagged = attrs.causal and triangle is None
+    if triangle is not None:
+        seen = to_tensor(triangle, str(q.device))
         hidden = False if mask is None or mask.dtype == torch.bool else -torch.inf
         mask = seen if mask is None else torch.where(seen, mask, hidden)
     if mask is not None:

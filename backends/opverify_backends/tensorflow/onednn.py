@@ -1,0 +1,7 @@
+"""TensorFlow with oneDNN's kernels."""
+
+from functools import partial
+
+from opverify_backends.tensorflow import load
+
+backend = partial(load, "oneDNN")
