@@ -15,15 +15,19 @@ from opverify.ops import Fault
 from opverify.tensors.dtypes import Array, convert
 
 
-def blind_spots(examiner: Examiner, precision: Precision, paths: Collection[str]) -> list[BlindSpot]:
-    """Each cause none of whose variants would have failed, in a kernel that supplied the tensors at `paths`."""
+def blind_spots(
+    examiner: Examiner, precision: Precision, paths: Collection[str], covered: Collection[str] = ()
+) -> list[BlindSpot]:
+    """Each cause none of whose variants would have failed, in a kernel that supplied the tensors at `paths`.
+
+    Causes in `covered` are passed over.
+    """
     suspects = examiner.suspects(precision)
     expectation = suspects.expectation
-    revealed = {
-        fault.cause
-        for fault in suspects.faults
-        if fault.unstable and _loses_digits(expectation, fault, paths)
-    }
+    revealed = set(covered)
+    for fault in suspects.faults:
+        if fault.unstable and fault.cause not in revealed and _loses_digits(expectation, fault, paths):
+            revealed.add(fault.cause)
     for fault, tensors in suspects.results(paths, skip=revealed):
         if _fails(examiner, expectation, tensors):
             revealed.add(fault.cause)
