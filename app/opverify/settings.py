@@ -37,6 +37,9 @@ class Settings(BaseSettings, Limits):
     stall_seconds: PositiveFloat = 60
 
     disabled_backends: str = ""
+    max_jobs: PositiveInt = 100
+    max_sweep_cases: PositiveInt = 10_000
+
     backend_workers: PositiveInt = 2
     backend_memory: ByteSize = Field(default_factory=lambda: _share_of_memory(0.5), gt=0)
     backend_seconds: PositiveFloat = 120

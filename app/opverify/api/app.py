@@ -11,7 +11,9 @@ from fastapi_offline import FastAPIOffline
 from opverify.api import openapi, problems
 from opverify.api.guard import Guard
 from opverify.api.intake import Intake
-from opverify.api.routes import cases, catalogue, health, reports
+from opverify.api.routes import cases, catalogue, health, jobs, reports, suites
+from opverify.jobs.scheduler import Scheduler
+from opverify.jobs.suites import SuiteDesk
 from opverify.settings import Settings
 from opverify.store import Store
 from opverify.workers.service_runner import ServiceRunner
@@ -20,8 +22,19 @@ from opverify.workers.service_runner import ServiceRunner
 def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
-        with closing(Store(settings.data_dir)) as store, closing(ServiceRunner(settings)) as runner:
-            yield {"store": store, "runner": runner, "intake": Intake(settings)}
+        intake = Intake(settings)
+        with (
+            closing(Store(settings.data_dir)) as store,
+            closing(ServiceRunner(settings)) as runner,
+            closing(Scheduler(settings, store, runner, intake.budget)) as scheduler,
+        ):
+            yield {
+                "store": store,
+                "runner": runner,
+                "intake": intake,
+                "scheduler": scheduler,
+                "suites": SuiteDesk(settings, store, runner),
+            }
 
     app: FastAPI = FastAPIOffline(  # serves Swagger UI's files itself, in place of a CDN
         title="opverify",
@@ -35,7 +48,7 @@ def create_app(settings: Settings) -> FastAPI:
         # FastAPI would otherwise follow OTEL_* variables that were set for some other program.
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
-    for routes in (cases, catalogue, reports, health):
+    for routes in (cases, jobs, suites, catalogue, reports, health):
         app.include_router(routes.router)
     problems.install(app)
     app.add_middleware(Guard, token=settings.token)

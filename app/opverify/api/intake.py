@@ -13,13 +13,16 @@ from starlette.requests import ClientDisconnect
 
 from opverify import cases
 from opverify.api.problems import RETRY
-from opverify.errors import InvalidCase, LimitExceeded
+from opverify.errors import InvalidCase, LimitExceeded, Model, parse
 from opverify.settings import Settings
+from opverify.tensors import text
 from opverify.tensors.limits import Allowance, in_units
+from opverify.workers import decoding
 from opverify.workers.budget import Budget, Claim
 
 T = TypeVar("T")
 
+_MAX_SPEC_BYTES = 1 << 18
 _UNCOUNTED_BYTES = 1 << 18
 """Bodies this small are bounded by the number of requests, and skip the wait for memory."""
 
@@ -51,24 +54,43 @@ class Admission:
     request: Request
     claim: Claim = field(default_factory=Claim)
 
+    @property
+    def allowance(self) -> Allowance:
+        return Allowance(self.intake.settings, self.reserve)
+
     def reserve(self, size: int) -> None:
         """Blocks until that much more memory is free. It is held until the answer has been sent."""
         self.intake.budget.grow(self.claim, size)
 
     async def process(self, handle: Callable[[cases.Case], T]) -> T:
-        """Receives the body, then decodes it and calls `handle`, both off the event loop."""
+        """Receives a case, then decodes it and calls `handle`, both off the event loop."""
+        content_type, runner = self.request.headers.get("content-type", ""), self.request.state.runner
+        return await self.receive(
+            lambda body, allowance: handle(decoding.decode(body, content_type, allowance, runner))
+        )
+
+    async def process_json(self, model: type[Model], handle: Callable[[Model], T]) -> T:
+        """Likewise for a small JSON object, whatever Content-Type it was sent with."""
+
+        def decoded(body: memoryview, allowance: Allowance) -> T:
+            if len(body) > _MAX_SPEC_BYTES:
+                raise LimitExceeded(
+                    "body", f"has {in_units(len(body))}. Accepted: up to {in_units(_MAX_SPEC_BYTES)}."
+                )
+            return handle(parse(model, text.load_object(body, "body", allowance)))
+
+        return await self.receive(decoded)
+
+    async def receive(self, handle: Callable[[memoryview, Allowance], T]) -> T:
         headers = self.request.headers
         for name in self.request.query_params:
-            raise InvalidCase(name, "is in the query string. Give every field of a case in the body.")
+            raise InvalidCase(name, "is in the query string. Give every field in the body.")
         if headers.get("content-encoding", "identity").lower() != "identity":
             raise HTTPException(415, "Compressed bodies are not accepted. Send it without Content-Encoding.")
         body = await self._body()
-        allowance = Allowance(self.intake.settings, self.reserve)
-        return await self._in_thread(
-            lambda: handle(cases.decode(body, headers.get("content-type", ""), allowance))
-        )
+        return await self.in_thread(lambda: handle(body, self.allowance))
 
-    async def _in_thread(self, work: Callable[[], T]) -> T:
+    async def in_thread(self, work: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(work, limiter=self.intake.threads)
 
     async def _body(self) -> memoryview:
@@ -109,4 +131,4 @@ class Admission:
             buffer[: len(opening)] = opening
             return buffer.data
 
-        return await self._in_thread(allocate) if size > _UNCOUNTED_BYTES else allocate()
+        return await self.in_thread(allocate) if size > _UNCOUNTED_BYTES else allocate()

@@ -4,12 +4,15 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from opverify import ops
 from opverify.api.guard import is_public
 from opverify.api.problems import Problem, documented
 from opverify.cases import CaseRequest
+from opverify.messages.jobs import SweepRequest
+from opverify.sweeps import SweepSpec
 from opverify.tensors import casefile
 
 _BINARY = {"type": "string", "format": "binary"}
@@ -51,10 +54,16 @@ def case_body(examples: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
+def json_body(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    as_json = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}, "example": example}
+    return {"requestBody": {"required": True, "content": {"application/json": as_json}}}
+
+
 def document(app: FastAPI) -> dict[str, Any]:
     whole = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     _, ours = models_json_schema(
-        [(CaseRequest, "validation"), (Problem, "validation")], ref_template="#/components/schemas/{model}"
+        [(model, "validation") for model in (CaseRequest, SweepRequest, SweepSpec, Problem)],
+        ref_template="#/components/schemas/{model}",
     )
     schemas = ours["$defs"] | whole["components"]["schemas"]
     schemas["CaseRequest"]["properties"]["op"]["enum"] = sorted(ops.CATALOGUE)

@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from opverify.errors import InvalidCase, LimitExceeded
-from opverify.store import StoreError
+from opverify.jobs.scheduler import TooManyJobs
+from opverify.store import NotFound, StoreError
 from opverify.workers.failures import BackendFailed, Busy
 
 MEDIA_TYPE = "application/problem+json"
@@ -45,6 +46,18 @@ def documented(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
     return {status: {"description": meaning, "content": content} for status, meaning in meanings.items()}
 
 
+INTAKE_REFUSALS = documented(
+    {
+        408: "The body stalled.",
+        413: "The request is past a limit.",
+        415: "The body is compressed.",
+        422: "The request is invalid.",
+        429: "Too many requests or jobs are in progress; see Retry-After.",
+        503: "No memory or worker came free in time, or the store is unavailable; see Retry-After.",
+    }
+)
+
+
 async def _answer(request: Request, error: Exception) -> Response:
     match error:
         case InvalidCase():
@@ -55,6 +68,10 @@ async def _answer(request: Request, error: Exception) -> Response:
                 return await _answer(request, cause)
             field = str(first["loc"][-1])
             return problem(422, f"{field}: got {reprlib.repr(first['input'])}. {first['msg']}.", field)
+        case NotFound():
+            return problem(404, str(error))
+        case TooManyJobs():
+            return problem(429, str(error), headers={"Retry-After": "30"})
         case BackendFailed():
             return problem(424, str(error))
         case Busy() | StoreError():
@@ -71,6 +88,6 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 
 def install(app: FastAPI) -> None:
-    refusals = (InvalidCase, RequestValidationError, HTTPException)
+    refusals = (InvalidCase, RequestValidationError, HTTPException, NotFound, TooManyJobs)
     for kind in (*refusals, BackendFailed, Busy, StoreError, MemoryError, OSError, Exception):
         app.add_exception_handler(kind, _answer)

@@ -7,6 +7,8 @@ import anyio
 from fastapi import Depends, Request
 
 from opverify.api.intake import Admission
+from opverify.jobs.scheduler import Scheduler
+from opverify.jobs.suites import SuiteDesk
 from opverify.store import Store
 from opverify.workers.service_runner import ServiceRunner
 
@@ -17,6 +19,14 @@ async def _runner(request: Request) -> ServiceRunner:
 
 async def _store(request: Request) -> Store:
     return cast(Store, request.state.store)
+
+
+async def _scheduler(request: Request) -> Scheduler:
+    return cast(Scheduler, request.state.scheduler)
+
+
+async def _suites(request: Request) -> SuiteDesk:
+    return cast(SuiteDesk, request.state.suites)
 
 
 async def _admission(request: Request) -> AsyncIterator[Admission]:
@@ -35,4 +45,6 @@ async def _probed_runner(request: Request) -> ServiceRunner:
 TheRunner = Annotated[ServiceRunner, Depends(_runner)]
 ProbedRunner = Annotated[ServiceRunner, Depends(_probed_runner)]
 TheStore = Annotated[Store, Depends(_store)]
+TheScheduler = Annotated[Scheduler, Depends(_scheduler)]
+TheSuites = Annotated[SuiteDesk, Depends(_suites)]
 Admitted = Annotated[Admission, Depends(_admission)]

@@ -1,6 +1,7 @@
 """Cases from multipart/form-data, where each part is named by its path."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,19 +40,24 @@ class _Part:
 def from_multipart(body: raw.Buffer, boundary: bytes, allowance: Allowance | None = None) -> Case:
     allowance = allowance or Allowance()
     allowance.reserve(2 * len(body))  # the parts, and their copies in C order
+    parts = ((part.name, part.content) for part in _split(memoryview(body), boundary))
+    return build(fields_of(parts, allowance), allowance)
+
+
+def fields_of(parts: Iterable[tuple[str, bytearray]], allowance: Allowance) -> dict[str, Any]:
+    """A case's fields, from each part's name and content."""
     whole: dict[str, Any] = {}
     fields: dict[str, Any] = {}
-    for part in _split(memoryview(body), boundary):
-        name, content = part.name, part.content
+    for name, content in parts:
         if name == "backends":
-            names = _value(content, name, allowance)
+            names = value_of(content, name, allowance)
             fields.setdefault(name, []).extend(split_names(names if isinstance(names, list) else str(names)))
         elif paths.split(name)[0] in CaseRequest.model_fields:
             _place_part(fields, name, content, allowance)
         else:
             for key, value in _whole_case(name, content, allowance).items():
                 paths.place(whole, key, value)
-    return build(_overridden(whole, fields), allowance)
+    return _overridden(whole, fields)
 
 
 def _overridden(whole: dict[str, Any], fields: dict[str, Any], path: str = "") -> dict[str, Any]:
@@ -90,7 +96,7 @@ def _place_part(fields: dict[str, Any], name: str, content: bytearray, allowance
             raise type(error)(name, str(error)) from None
         paths.place_tensors(fields, _by_path(name, arrays))
     else:
-        paths.place(fields, name, _value(content, name, allowance))
+        paths.place(fields, name, value_of(content, name, allowance))
 
 
 def _by_path(name: str, arrays: dict[str, Array]) -> dict[str, Array]:
@@ -105,7 +111,7 @@ def _by_path(name: str, arrays: dict[str, Array]) -> dict[str, Array]:
     )
 
 
-def _value(content: bytearray, name: str, allowance: Allowance) -> Any:
+def value_of(content: bytearray, name: str, allowance: Allowance) -> Any:
     """JSON, or else a bare word such as `lrn` or `jax:cpu`."""
     try:
         value = text.load(content, name, allowance)

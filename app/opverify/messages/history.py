@@ -23,3 +23,8 @@ class ReportSummary(BaseModel):
 class ReportPage(BaseModel):
     reports: list[ReportSummary] = Field(description="Newest first.")
     next_cursor: int | None = Field(description="The `cursor` of the next page; null on the last.")
+
+
+def report_links(id: str) -> tuple[str, str]:
+    """The paths of a stored report and of its case file."""
+    return f"/v1/reports/{id}", f"/v1/reports/{id}/case"

@@ -1,5 +1,6 @@
-"""Reports in SQL, and their case files by content hash."""
+"""Reports, jobs and suites in SQL, and their case files by content hash."""
 
-from opverify.store.reports import Store, StoreError
+from opverify.store.database import NotFound, StoreError
+from opverify.store.reports import Store
 
-__all__ = ["Store", "StoreError"]
+__all__ = ["NotFound", "Store", "StoreError"]

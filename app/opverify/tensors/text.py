@@ -13,7 +13,7 @@ _BLOCK = 1 << 22
 
 
 def load(source: Buffer, path: str, allowance: Allowance | None = None) -> Any:
-    _admit(memoryview(source), path, allowance or Allowance())
+    admit(memoryview(source), path, allowance or Allowance())
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = {}
@@ -25,13 +25,7 @@ def load(source: Buffer, path: str, allowance: Allowance | None = None) -> Any:
         return fields
 
     try:
-        # The parser keeps the GIL except in Python hooks: these let other threads run during a long list.
-        return json.loads(
-            bytes(source),
-            object_pairs_hook=unique,
-            parse_float=lambda digits: float(digits),
-            parse_int=lambda digits: int(digits),
-        )
+        return json.loads(bytes(source), object_pairs_hook=unique)
     except InvalidCase:
         raise
     except json.JSONDecodeError as error:
@@ -50,7 +44,8 @@ def load_object(source: Buffer, path: str, allowance: Allowance | None = None) -
     return value
 
 
-def _admit(source: memoryview, path: str, allowance: Allowance) -> None:
+def admit(source: memoryview, path: str, allowance: Allowance) -> int:
+    """Reserves the memory that parsing takes, and says how much."""
     blocks = (bytes(source[start : start + _BLOCK]) for start in range(0, len(source), _BLOCK))
     values = sum(block.count(mark) for block in blocks for mark in b",[{")
     if values > (limit := allowance.limits.max_json_values):
@@ -59,4 +54,5 @@ def _admit(source: memoryview, path: str, allowance: Allowance) -> None:
             f"has about {values:,} JSON values. Accepted: up to {limit:,} (OPVERIFY_MAX_JSON_VALUES). "
             "Send large tensors as base64, as .npy parts or in a case file.",
         )
-    allowance.reserve(3 * len(source) + values * _BYTES_PER_VALUE)
+    allowance.reserve(size := 3 * len(source) + values * _BYTES_PER_VALUE)
+    return size

@@ -9,7 +9,7 @@ from opverify import cases
 from opverify.api import openapi
 from opverify.api.answers import send
 from opverify.api.intake import Admission
-from opverify.api.problems import documented
+from opverify.api.problems import INTAKE_REFUSALS, documented
 from opverify.api.state import Admitted, TheRunner, TheStore
 from opverify.backend import Call
 from opverify.cases.case import result_bytes
@@ -19,20 +19,7 @@ from opverify.tensors import casefile, literal
 from opverify.tensors.dtypes import Array
 from opverify.workers.runner import Runner
 
-router = APIRouter(
-    prefix="/v1",
-    tags=["cases"],
-    responses=documented(
-        {
-            408: "The body stalled.",
-            413: "The case is past a limit.",
-            415: "The body is compressed.",
-            422: "The case is invalid.",
-            429: "Too many requests are in progress; see Retry-After.",
-            503: "No memory or worker came free in time, or the store is unavailable; see Retry-After.",
-        }
-    ),
-)
+router = APIRouter(prefix="/v1", tags=["cases"], responses=INTAKE_REFUSALS)
 
 
 @router.post(

@@ -25,12 +25,15 @@ router = APIRouter(
 class PageQuery(StrictModel):
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=0, le=2**53, description="The `next_cursor` of the page before.")
+
+
+class ReportQuery(PageQuery):
     op: str | None = None
     verdict: Verdict | None = None
 
 
 @router.get("", responses=documented({422: "A parameter is invalid."}))
-def list_reports(query: Annotated[PageQuery, Query()], store: TheStore) -> ReportPage:
+def list_reports(query: Annotated[ReportQuery, Query()], store: TheStore) -> ReportPage:
     """A page of reports, newest first."""
     return store.page(**dict(query))
 

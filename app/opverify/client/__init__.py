@@ -1,0 +1,1 @@
+"""opverify on the user's machine: `check`, `verify`, the HTTP client and the pytest plugin."""
