@@ -40,6 +40,11 @@ class Call:
     def first_input(self) -> Array:
         return next(iter(self.inputs.values()))
 
+    @property
+    def main_output(self) -> str:
+        """The name of the first output: `y` throughout the catalogue."""
+        return next(iter(self.outputs))
+
 
 @dataclass(frozen=True)
 class Result:

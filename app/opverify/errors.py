@@ -27,8 +27,9 @@ class LimitExceeded(InvalidCase):
 def unknown_name(name: object, known: Iterable[str], noun: str) -> str:
     """Says that `name` is no known `noun`, with the nearest one and the whole choice."""
     choices = list(known)
-    nearest = difflib.get_close_matches(str(name)[:100].lower(), choices, n=1, cutoff=0.5)
-    hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
+    lowered = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name)[:100].lower(), lowered, n=1, cutoff=0.5)
+    hint = f"; did you mean {lowered[nearest[0]]!r}?" if nearest else "."
     return f"unknown {noun} {reprlib.repr(name)}{hint} Accepted: {', '.join(choices) or 'none'}."
 
 

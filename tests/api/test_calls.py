@@ -100,7 +100,7 @@ def test_a_burst_is_queued_and_each_gets_its_own_answer(service):
 
 def test_every_example_of_the_catalogue_passes(service):
     listed = strict(service.client.get("/v1/ops"))["ops"]
-    assert [entry["name"] for entry in listed] == list(ops.CATALOGUE)
+    assert [entry["name"] for entry in listed] == [*ops.CATALOGUE, *ops.SPELLINGS]
     assert strict(service.client.get(f"/v1/ops/{listed[0]['name']}")) == listed[0]
     for entry in listed:
         assert "numpy" in entry["backends"]

@@ -66,7 +66,7 @@ def document(app: FastAPI) -> dict[str, Any]:
         ref_template="#/components/schemas/{model}",
     )
     schemas = ours["$defs"] | whole["components"]["schemas"]
-    schemas["CaseRequest"]["properties"]["op"]["enum"] = sorted(ops.CATALOGUE)
+    schemas["CaseRequest"]["properties"]["op"]["enum"] = sorted(ops.CATALOGUE | ops.SPELLINGS)
     whole["components"] = {
         "schemas": {name: schemas[name] for name in sorted(schemas) if not name.endswith("ValidationError")},
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "OPVERIFY_TOKEN"}},

@@ -1,6 +1,6 @@
 """From a request's fields to a case that is ready to run and judge."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -47,6 +47,7 @@ def build(fields: Mapping[str, Any], allowance: Allowance | None = None) -> Case
     request = parse(CaseRequest, dict(fields))
     reader = Reader(allowance or Allowance())
     op = ops.find(request.op)
+    request = _without(request, op.opaque(parse(op.attrs, request.attrs, "attrs")))
     inputs = {
         name: reader.read(value, f"inputs.{name}", partial(op.literal_dtype, name))
         for name, value in request.inputs.items()
@@ -82,9 +83,30 @@ def result_bytes(call: Call) -> int:
     return sum(spec.size * spec.dtype.itemsize for spec in call.specs.values())
 
 
+def _without(request: CaseRequest, opaque: Collection[str]) -> CaseRequest:
+    def kept(tensors: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: x for name, x in tensors.items() if name not in opaque}
+
+    candidates = {}
+    for name, given in request.candidates.items():
+        candidates[name] = left = given.changed(outputs=kept(given.outputs), gradients=kept(given.gradients))
+        if (given.outputs or given.gradients) and not (left.outputs or left.gradients):
+            raise InvalidCase(
+                f"candidates.{name}", f"has only tensors that are not judged: {', '.join(opaque)}."
+            )
+    return request.changed(
+        inputs=kept(request.inputs), grad_outputs=kept(request.grad_outputs), candidates=candidates
+    )
+
+
 def _random_upstream(call: Call, seed: int) -> dict[str, Any]:
+    op = ops.find(call.op)
+    if op.backward:
+        raise InvalidCase(
+            "gradients", f"is true, but {op.name} is a backward op, and has no gradients itself."
+        )
     # Batch norm's running statistics are state, through which frameworks pass no gradient.
-    names = ["y"] if call.op == "batch_norm" else list(call.outputs)
+    names = [call.main_output] if "batch_norm" in (op.name, op.spells) else list(call.outputs)
     specs = {name: call.outputs[name] for name in names if is_float(call.outputs[name].dtype)}
     if not specs or not any(is_float(x.dtype) for x in call.inputs.values()):
         raise InvalidCase("gradients", "is true, but gradients need a floating-point input and output.")

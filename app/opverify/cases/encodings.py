@@ -55,5 +55,7 @@ def to_case_file(case: Case) -> list[memoryview]:
 
 
 def _plain_attribute(value: Any) -> Any:
-    """Attributes given from Python may be NumPy's numbers or a framework's dtypes."""
+    """Attributes given from Python may be NumPy's numbers, or a framework's dtypes and byte strings."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -32,7 +32,7 @@ def blind_spots(
         if _fails(examiner, expectation, tensors):
             revealed.add(fault.cause)
     first_of_cause = {fault.cause: fault for fault in reversed(suspects.faults)}
-    has_gradients = any(path.startswith("gradients") for path in paths)
+    has_gradients = any(expectation.targets[path].is_gradient for path in paths)
     return [
         BlindSpot(
             cause=fault.cause,

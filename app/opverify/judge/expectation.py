@@ -12,11 +12,11 @@ from opverify.judge.target import Target, sample
 from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope, Noisy
 from opverify.numerics.precision import FORMATS, Rounding
-from opverify.ops import CATALOGUE, Fault, cost
+from opverify.ops import Fault, cost, find
 from opverify.ops.evaluation import feed, forward_only, trace
 from opverify.tensors.dtypes import Array, convert
 
-BATCH_BYTES = 2**27
+BATCH_BYTES = 2**25
 """Emulated runs are evaluated side by side, in about this much memory."""
 DIVERGED = 0.25
 """Past this share of a row's size, the runs of a loop have parted ways, and their spread bounds nothing."""
@@ -55,7 +55,7 @@ class Expectation:
             deviation = np.sqrt(
                 noisy.variance.reshape(-1) * (2 if self.rounding.accumulate.digits > 24 else 1)
             )
-        latitude = CATALOGUE[self.call.op].latitude(self.call.attrs, self.call.inputs)
+        latitude = find(self.call.op).latitude(self.call.attrs, self.call.inputs)
         if format := FORMATS.get(dtype.name):
             latitude = format.smallest_normal * self.rounding.flushes(format)
             if self._may_skip_non_finite(path):
@@ -65,11 +65,14 @@ class Expectation:
             value = np.clip(value, np.iinfo(dtype).min, np.iinfo(dtype).max)
         else:
             value = convert(value, dtype)
-        return Target(value, deviation, dtype, path.startswith("gradients"), latitude)
+        return Target(value, deviation, dtype, self._is_gradient(path), latitude)
+
+    def _is_gradient(self, path: str) -> bool:
+        return path.startswith("gradients") or find(self.call.op).backward
 
     def _may_skip_non_finite(self, path: str) -> bool:
         """A kernel may skip masked or padded terms, or multiply them by zero: these differ beside a NaN."""
-        if path.startswith("gradients"):
+        if self._is_gradient(path):
             return self.program.uses("where", "pad", "gate") and bool(self._non_finite_inputs)
         # Padding meets a convolution's weights, and a mask meets attention's values, in a matrix product.
         forward = trace(forward_only(self.call))

@@ -9,7 +9,7 @@ import numpy as np
 
 from opverify.judge.failure import Failure
 from opverify.judge.target import widened
-from opverify.ops import CATALOGUE, unary
+from opverify.ops import find, unary
 from opverify.ops.checks import channel_axis
 from opverify.ops.common_faults import unchanged
 from opverify.tensors.dtypes import Array, Shape, is_float
@@ -120,7 +120,7 @@ def _moved(failure: Failure) -> Iterator[Symptom]:
 def _approximated(failure: Failure) -> Iterator[Symptom]:
     """In a function of one element, rounding is ragged, but a wrong formula errs smoothly."""
     call, seen = failure.call, failure.positions
-    if CATALOGUE[call.op] not in unary.OPS or not failure.target.format:
+    if find(call.op) not in unary.OPS or not failure.target.format:
         return
     x, first = np.unique(widened(call.first_input.reshape(-1)[seen]), return_index=True)
     seen = seen[first]
@@ -178,7 +178,7 @@ def _first(failure: Failure, *tests: Callable[[Failure], Iterator[Symptom]]) -> 
 
 def axis_name(failure: Failure, axis: int) -> str:
     call, ndim = failure.call, len(failure.shape)
-    if failure.path not in ("outputs.y", "gradients.x"):
+    if failure.path not in (f"outputs.{call.main_output}", "gradients.x"):
         return f"axis {axis}"
     if call.op == "rnn" and axis < 2:
         return "the time steps" if (axis == 0) == call.attrs.time_major else "the batch"

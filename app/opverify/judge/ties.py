@@ -25,7 +25,7 @@ class Ties:
     @classmethod
     def find(cls, call: Call) -> "Ties | None":
         """Finds them in an op that is one maximum or minimum over moved copies of its inputs."""
-        if not call.grad_outputs or not call.outputs["y"].size:
+        if not call.grad_outputs or not call.outputs[call.main_output].size:
             return None
         computed = [
             step for step in trace(forward_only(call)).steps if step.args and step.primitive not in MOVES

@@ -18,6 +18,7 @@ class OpInput(BaseModel):
 
 class OpEntry(BaseModel):
     name: str
+    spells: str | None = Field(None, description="For a framework's spelling, the op that backends run.")
     formula: str
     inputs: list[OpInput]
     outputs: list[str]
@@ -31,12 +32,13 @@ class OpEntry(BaseModel):
         written = {name: literal.write(x) for name, x in inputs.items()}
         return cls(
             name=op.name,
+            spells=op.spells,
             formula=op.formula,
             inputs=[OpInput.model_validate(given, from_attributes=True) for given in op.inputs],
             outputs=list(op.outputs),
             attrs_schema=op.attrs.model_json_schema(),
             example={"op": op.name, "attrs": attrs, "inputs": written},
-            backends=[name for name, backend in backends.items() if op.name in backend.ops],
+            backends=[name for name, backend in backends.items() if (op.spells or op.name) in backend.ops],
         )
 
 
@@ -45,7 +47,7 @@ class OpList(BaseModel):
 
     @classmethod
     def of(cls, backends: Mapping[str, Description]) -> Self:
-        return cls(ops=[OpEntry.of(op, backends) for op in ops.CATALOGUE.values()])
+        return cls(ops=[OpEntry.of(op, backends) for op in (ops.CATALOGUE | ops.SPELLINGS).values()])
 
 
 class BackendEntry(BaseModel):

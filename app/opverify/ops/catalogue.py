@@ -1,6 +1,7 @@
 """Every op, and the validation of a call to one."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from opverify.ops import (
     reduce,
     rope,
     softmax,
+    spellings,
     unary,
 )
 from opverify.ops.checks import MAX_RANK, check_rank
@@ -49,6 +51,8 @@ FAMILIES = (
     movement,
 )
 CATALOGUE: dict[str, Op] = {op.name: op for family in FAMILIES for op in family.OPS}
+SPELLINGS: dict[str, Op] = {name: spelling.op for name, spelling in spellings.BY_NAME.items()}
+_BY_LOWER_NAME = {name.lower(): op for name, op in (CATALOGUE | SPELLINGS).items()}
 
 ACCEPTED: dict[Kind, Mapping[str, DType]] = {
     "float": FLOATS,
@@ -63,8 +67,10 @@ MAX_EXTENT = 2**40
 
 
 def find(name: str) -> Op:
-    if (op := CATALOGUE.get(name.strip().lower())) is None:
-        raise InvalidCase("op", unknown_name(name, CATALOGUE, "op"))
+    """In any case, and with or without the modules between, as in `tf.raw_ops.LRN` or `torch.nn.GRU`."""
+    short = re.sub(r"\.(raw_ops|nn\.functional|nn)\.", ".", name.strip().lower())
+    if (op := _BY_LOWER_NAME.get(short)) is None:
+        raise InvalidCase("op", unknown_name(name, CATALOGUE | SPELLINGS, "op"))
     return op
 
 
@@ -77,6 +83,7 @@ def prepare(
     """Checks everything about a use of an op, and raises `InvalidCase` for the first thing that is wrong."""
     found = find(op)
     parsed = parse(found.attrs, attrs, "attrs")
+    inputs = {name: x for name, x in inputs.items() if name not in found.opaque(parsed)}
     ordered = _checked_inputs(found.inputs_for(parsed) if found.inputs_for else found.inputs, inputs)
     resolved, outputs = found.resolve(parsed, ordered)
     for name, spec in outputs.items():
@@ -88,6 +95,10 @@ def prepare(
     upstream = {name: np.asarray(g, order="C") for name, g in (grad_outputs or {}).items()}
     for name, g in upstream.items():
         field = f"grad_outputs.{name}"
+        if found.backward:
+            raise InvalidCase(
+                field, f"was given, but {found.name} is a backward op, and has no gradients itself."
+            )
         if name not in outputs:
             raise InvalidCase(field, unknown_name(name, outputs, "output"))
         if not is_float(outputs[name].dtype) or not is_float(next(iter(ordered.values())).dtype):
@@ -137,10 +148,11 @@ class Cost(NamedTuple):
 
 def cost(call: Call) -> Cost:
     """What judging a call takes, worked out from its shapes alone."""
-    extent = CATALOGUE[call.op].extent(call.attrs, call.inputs, call.outputs)
+    op = find(call.op)
+    extent = op.extent(call.attrs, call.inputs, call.outputs)
     shapes = [tensor.shape for tensor in (*call.inputs.values(), *call.outputs.values())]
     # An empty tensor's other axes still size its statistics and masks.
     elements = max(extent.elements, *map(_spanned, shapes))
-    passes, arrays = (30, 16) if call.grad_outputs else (10, 10)
+    passes, arrays = (30, 16) if call.grad_outputs or op.backward else (10, 10)
     work = passes * (elements + extent.products // 64 + 200 * extent.steps)
     return Cost(work, 8 * arrays * elements + 2000 * extent.steps)

@@ -12,7 +12,7 @@ from opverify.numerics import functions as f
 from opverify.numerics.graph import Value, constant
 from opverify.numerics.plain import SUMS
 from opverify.numerics.precision import FORMATS, Rounding
-from opverify.ops.catalogue import CATALOGUE
+from opverify.ops.catalogue import find
 from opverify.ops.evaluation import forward_only, trace
 from opverify.ops.op import Define, Fault
 from opverify.ops.variations import BLOCKS, with_input
@@ -24,7 +24,7 @@ ORDINARY = "results that are far from zero and from the input"
 def known_faults(call: Call, rounding: Rounding) -> list[Fault]:
     """Every fault that applies to this call at this precision: the op's own first, as they say the most."""
     return [
-        *CATALOGUE[call.op].faults(call.attrs, call.inputs),
+        *find(call.op).faults(call.attrs, call.inputs),
         *_overflows(call, rounding),
         *_spoiled_results(call, rounding),
         *_wrong_precision(call, rounding),
@@ -37,8 +37,8 @@ def known_faults(call: Call, rounding: Rounding) -> list[Fault]:
 
 def unchanged(call: Call, path: str) -> Array | None:
     """What a kernel that does nothing gives at `path`: its input, or the upstream gradient."""
-    first = next(iter(call.inputs))
-    given = {"outputs.y": call.first_input, f"gradients.{first}": call.grad_outputs.get("y")}.get(path)
+    first, y = next(iter(call.inputs)), call.main_output
+    given = {f"outputs.{y}": call.first_input, f"gradients.{first}": call.grad_outputs.get(y)}.get(path)
     return given if given is not None and (given.shape, given.dtype) == call.specs[path] else None
 
 
@@ -60,14 +60,14 @@ def _through(format: str, call: Call, path: str, tensor: Array) -> Array:
 
 def _spoiled_results(call: Call, rounding: Rounding) -> Iterator[Fault]:
     yield Fault("zeros", "The result is all zeros.", ORDINARY, spoil=lambda call, path, y: np.zeros_like(y))
-    if unchanged(call, "outputs.y") is not None:
+    if unchanged(call, f"outputs.{call.main_output}") is not None:
         explanation = "The input, or the upstream gradient, is returned unchanged."
         yield Fault("input_returned", explanation, ORDINARY, spoil=_passed_through)
     output, quantised = (
-        FORMATS.get(call.outputs["y"].dtype.name),
+        FORMATS.get(call.outputs[call.main_output].dtype.name),
         bool(getattr(call.attrs, "quantization", None)),
     )
-    rounds = trace(call).rounds or call.outputs["y"].dtype != call.first_input.dtype
+    rounds = trace(call).rounds or call.outputs[call.main_output].dtype != call.first_input.dtype
     cuts = [
         ("toward zero", np.trunc, False),
         ("downward", np.floor, False),
@@ -215,7 +215,7 @@ def _misread_inputs(call: Call) -> Iterator[Fault]:
             if x.ndim > 1 and x.dtype == call.first_input.dtype and is_float(x.dtype)
             else ()
         ):
-            define = with_input(CATALOGUE[call.op].define, misread, name)
+            define = with_input(find(call.op).define, misread, name)
             yield Fault("layout_misread", f"The input {name} {mistake}.", "last dimensions above 1", define)
 
 
@@ -224,8 +224,8 @@ def _with_upstream(
 ) -> dict[str, Value]:
     outputs = define(attrs, **inputs)
     outputs = outputs if isinstance(outputs, dict) else {"y": outputs}
-    y = outputs["y"]
-    return outputs | {"y": f.with_gradient(y, [y], lambda g, saved: [misread(g).broadcast_to(g.shape)])}
+    name, y = next(iter(outputs.items()))
+    return outputs | {name: f.with_gradient(y, [y], lambda g, saved: [misread(g).broadcast_to(g.shape)])}
 
 
 def _only_entry(index: int, g: Value) -> Value:
@@ -234,10 +234,10 @@ def _only_entry(index: int, g: Value) -> Value:
 
 def _misread_upstream(call: Call) -> Iterator[Fault]:
     def fault(cause: str, explanation: str, misread: Callable[[Value], Value]) -> Fault:
-        define = partial(_with_upstream, CATALOGUE[call.op].define, misread)
+        define = partial(_with_upstream, find(call.op).define, misread)
         return Fault(cause, explanation, "an upstream gradient that varies", define)
 
-    if "y" not in call.grad_outputs or not (y := call.outputs["y"]).size:
+    if call.main_output not in call.grad_outputs or not (y := call.outputs[call.main_output]).size:
         return
     misread = partial(fault, "upstream_gradient_misread")
     yield misread(

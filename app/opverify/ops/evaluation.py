@@ -12,7 +12,7 @@ from opverify.numerics.autodiff import gradients
 from opverify.numerics.graph import placeholder
 from opverify.numerics.plain import Plain
 from opverify.numerics.program import Program
-from opverify.ops.catalogue import CATALOGUE
+from opverify.ops.catalogue import find
 from opverify.ops.op import Fault
 from opverify.tensors.dtypes import Array, Spec, convert, is_float
 
@@ -37,7 +37,7 @@ def _program_key(call: Call, fault: Fault | None = None, saves: bool = False) ->
 def trace(call: Call, fault: Fault | None = None, saves: bool = False) -> Program:
     """The program for the call's outputs and gradients, by their paths. It does not depend on the inputs' values."""
     values = {name: placeholder(name, Spec(x.shape, x.dtype)) for name, x in feed(call).items()}
-    define = (fault and fault.define) or CATALOGUE[call.op].define
+    define = (fault and fault.define) or find(call.op).define
     defined = define(call.attrs, **{name: values[name] for name in call.inputs})
     outputs = {name: defined[name] for name in call.outputs} if isinstance(defined, dict) else {"y": defined}
     upstream = [(outputs[name], values[f"grad_outputs.{name}"]) for name in call.grad_outputs]

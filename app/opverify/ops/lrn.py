@@ -44,11 +44,12 @@ def define(
     *,
     window_sum: Callable[[Value, int, int, int], Value] = _window_sum,
     square: Callable[[Value], Value] = f.square,
+    scaled: Callable[[Value, Value], Value] = operator.mul,
 ) -> Value:
     squares = window_sum(
         square(x), channel_axis(attrs.data_format, x.ndim), (attrs.size - 1) // 2, attrs.size // 2
     )
-    return x * (attrs.bias + attrs.alpha * squares) ** -attrs.beta
+    return scaled(x, (attrs.bias + attrs.alpha * squares) ** -attrs.beta)
 
 
 def _mirrored(x: Value, axis: int, below: int, above: int) -> Value:

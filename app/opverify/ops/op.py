@@ -1,7 +1,7 @@
 """The records that describe an op. Validation, the reference, the catalogue and the diagnoses all run from them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -84,6 +84,12 @@ class Op:
     """Where the work exceeds the size of the inputs and outputs."""
     latitude: Callable[[Any, Inputs], float] = lambda attrs, inputs: 0.0
     """An absolute error that integer outputs are granted beyond their final rounding."""
+    spells: str | None = None
+    """For a framework's spelling, the catalogue's op that backends run in its place."""
+    backward: bool = False
+    """Its outputs are the gradients of another op."""
+    opaque: Callable[[Any], Collection[str]] = lambda attrs: ()
+    """The inputs and outputs whose content is a kernel's own business. They are accepted, and dropped unread."""
 
     def example(self) -> tuple[dict[str, Any], dict[str, Array]]:
         random = np.random.default_rng(0)

@@ -7,7 +7,6 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from importlib.metadata import EntryPoint
-from typing import cast
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from opverify.backend import Backend, Call, Description, Result, Unavailable
 from opverify.backend import Unsupported as Refusal
 from opverify.errors import InvalidCase
 from opverify.numerics.precision import Precision
+from opverify.ops import Translating
 from opverify.tensors import raw
 from opverify.tensors.dtypes import Array, Spec
 from opverify.workers.failures import printable
@@ -45,7 +45,7 @@ def import_module(name: str) -> None:
 
 @functools.cache
 def _backend(target: str) -> Backend:
-    return cast(Backend, EntryPoint("", target, GROUP).load()())
+    return Translating(EntryPoint("", target, GROUP).load()())
 
 
 def describe(target: str) -> Description | str:

@@ -8,7 +8,6 @@ from opverify.numerics.faulty import hard_sigmoid
 from opverify.numerics.graph import Value
 from opverify.ops.op import Fault, Inputs
 from opverify.ops.recurrent.network import (
-    CELLS,
     GATES,
     RIGHT,
     Attrs,
@@ -38,7 +37,7 @@ def _celled(cause: str, explanation: str, cell: Callable[..., State]) -> Fault:
     return _varied(cause, explanation, VARIED, Steps(cell=cell))
 
 
-def _regated(right: str, read: str, weight: Value) -> Value:
+def regated(right: str, read: str, weight: Value) -> Value:
     parts = f.split(weight, len(right), 0)
     return f.concat([parts[read.index(name)] for name in right], 0)
 
@@ -215,7 +214,7 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             "gate_order",
             explanation,
             VARIED,
-            with_input(define, partial(_regated, right, read), *named("weight", "bias")),
+            with_input(define, partial(regated, right, read), *named("weight", "bias")),
         )
     yield from {"lstm": _lstm_faults(), "gru": _gru_faults()}.get(attrs.mode, ())
     for slope in (0.2, 1 / 6, 0.25) if len(right) > 1 else ():
@@ -250,11 +249,10 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             VARIED,
             Steps(join=lambda both: RIGHT.join([both[0], f.flip(both[1], 0)])),
         )
-    cell = CELLS[attrs.mode]
     yield _celled(
         "gradient_not_carried",
         "The backward pass does not carry the hidden state's gradient to earlier steps.",
-        lambda x, recurrent, h, *rest: cell(x, recurrent, f.stop_gradient(h), *rest),
+        lambda x, recurrent, h, *rest: attrs.cell(x, recurrent, f.stop_gradient(h), *rest),
     )
     yield Fault(
         "final_state_gradient_ignored",

@@ -36,6 +36,10 @@ class Attrs(StrictModel):
         return "hc" if self.mode == "lstm" else "h"
 
     @property
+    def cell(self) -> Callable[..., State]:
+        return CELLS[self.mode]
+
+    @property
     def drops(self) -> bool:
         return self.is_training and self.dropout > 0
 
@@ -158,7 +162,7 @@ def define(attrs: Attrs, *, steps: Steps = RIGHT, **given: Value) -> dict[str, V
 
     x = time_major(given["x"])
     (length, batch, _), hidden = x.shape, given["weight_hh_l0"].shape[1]
-    cell = steps.cell or CELLS[attrs.mode]
+    cell = steps.cell or attrs.cell
     live = None
     if "sequence_lengths" in given:
         live = constant(np.arange(length).reshape(-1, 1, 1)) < given["sequence_lengths"].reshape(1, batch, 1)
