@@ -234,3 +234,10 @@ def test_a_calm_loop_stays_tightly_judged_to_its_end():
     assert verdict(call, y) == "pass"
     y[-1] *= 1.001
     assert verdict(call, y) == "fail"
+
+
+def test_a_fast_tanh_fails_unless_declared():
+    call = make("tanh", {}, {"x": (256,)}, gradients=False)
+    y = truth(call) * (1 + 5e-6 * normal(256, seed=1))
+    assert cause(call, y) == "fast_function"
+    assert verdict(call, y, {"function_bits": 16}) == "pass"

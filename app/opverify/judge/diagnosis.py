@@ -13,11 +13,11 @@ from opverify.judge.suspects import Suspects
 from opverify.judge.symptoms import Symptom, cluster, exact_symptom, loose_symptom
 from opverify.judge.target import MAX_Z, Target, rms, widened
 from opverify.numerics.envelope import Envelope
-from opverify.numerics.plain import SUMS
-from opverify.numerics.precision import FORMATS, Rounding
+from opverify.numerics.plain import FUNCTIONS, SUMS
+from opverify.numerics.precision import FORMATS, Format, Rounding
 from opverify.ops import cost
 
-BUDGET = 3e10
+BUDGET = 1e10
 """The work that is spent on the known faults of a failed result."""
 COSTLY = 1e7
 """In calls of more work than this, the search ends at the first fault that fits."""
@@ -29,7 +29,8 @@ def diagnose(
 ) -> list[Diagnosis]:
     """Best first. Wrong outputs are explained before gradients, which a wrong forward pass spoils in its own way."""
     leading = [failure for failure in failures if not failure.target.is_gradient] or list(failures)
-    worst = max(leading, key=lambda failure: (failure.path == "outputs.y", failure.wrong.sum()))
+    main = f"outputs.{failures[0].call.main_output}"
+    worst = max(leading, key=lambda failure: (failure.path == main, failure.wrong.sum()))
     right_outputs = (
         {} if not worst.target.is_gradient else {p: t for p, t in passed.items() if not t.is_gradient}
     )
@@ -86,7 +87,14 @@ def _reproduced(
 def _best(ranked: Sequence[tuple[float, Diagnosis]]) -> list[Diagnosis]:
     """Faults that fit about equally well keep their order, in which the likelier comes first."""
     least = min((misfit for misfit, _ in ranked), default=0)
-    return [diagnosis for misfit, diagnosis in ranked if misfit <= 1.05 * least + 1e-6]
+    best = [diagnosis for misfit, diagnosis in ranked if misfit <= 1.05 * least + 1e-6]
+    # Many faults give zeros on some inputs; unless an overflow does, the plain fact is the safer guess.
+    has_zeros = any(diagnosis.cause == "zeros" for diagnosis in best)
+    return (
+        sorted(best, key=lambda d: {"intermediate_overflow": 0, "zeros": 1}.get(d.cause, 2))
+        if has_zeros
+        else best
+    )
 
 
 def _seen(failure: Failure, symptom: Symptom | None) -> list[Diagnosis]:
@@ -150,11 +158,28 @@ def _is_noise(failure: Failure, target: Target) -> bool:
 
 
 def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:
+    """Precisions that a kernel might have had without declaring it, the likeliest first."""
     rounding, uses = expectation.rounding, expectation.program.uses
-    if uses("matmul") and rounding.compute.name == "float32" and not rounding.operands:
+    formats = [FORMATS[name] for name in ("float32", "float16", "bfloat16")]
+
+    def sums_in(format: Format) -> Iterator[tuple[str, str, Rounding]]:
+        if uses(*SUMS, "softmax") and format.digits < rounding.accumulate.digits:
+            explanation = f"The error is noise of the size of sums kept in {format.name} instead of in {rounding.accumulate.name}."
+            yield "narrow_accumulator", explanation, dataclasses.replace(rounding, accumulate=format)
+
+    if uses(*FUNCTIONS, "softmax") and rounding.compute.digits > 16 and not rounding.function_bits:
+        explanation = "The error is noise of the size of a fast exp, tanh or rsqrt of about 16 bits; function_bits declares one."
+        yield "fast_function", explanation, dataclasses.replace(rounding, function_bits=16)
+    if (
+        uses("matmul")
+        and rounding.compute.name == "float32"
+        and rounding.storage.digits > 11
+        and not rounding.operands
+    ):
         explanation = "Matrix products run in TF32, which was not declared."
         yield "tf32", explanation, dataclasses.replace(rounding, operands=FORMATS["tf32"])
-    formats = [FORMATS[name] for name in ("float32", "float16", "bfloat16")]
+    if rounding.compute is rounding.storage and rounding.storage in formats:
+        yield from sums_in(rounding.storage)
     for format in (format for format in formats if format.digits < rounding.compute.digits):
         explanation = f"The error is noise of the size of {format.name}'s rounding, but {rounding.compute.name} was expected."
         yield (
@@ -162,12 +187,8 @@ def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:
             explanation,
             dataclasses.replace(rounding, compute=format, accumulate=formats[0]),
         )
-    for format in formats if uses(*SUMS, "softmax") else ():
-        if format.digits < rounding.accumulate.digits and (
-            format is rounding.storage or rounding.storage.digits > 11
-        ):
-            explanation = f"The error is noise of the size of sums kept in {format.name} instead of in {rounding.accumulate.name}."
-            yield "narrow_accumulator", explanation, dataclasses.replace(rounding, accumulate=format)
+    for format in formats:
+        yield from sums_in(format)
 
 
 def unexplained(failure: Failure) -> Diagnosis:

@@ -184,8 +184,9 @@ class Examiner:
         for name, stand_in in (("zeros", zeros), ("the input, returned unchanged,", zeros | idle)):
             if _would_pass(stand_in, targets):
                 yield f"on these inputs {name} would pass too"
-        if "outputs.y" in targets and _is_swamped(comparison.tensors["outputs.y"], targets["outputs.y"]):
-            yield "on these inputs rounding may be, and here is, as large as outputs.y itself"
+        main = f"outputs.{self.call.main_output}"
+        if main in targets and _is_swamped(comparison.tensors[main], targets[main]):
+            yield f"on these inputs rounding may be, and here is, as large as {main} itself"
         for path, target in targets.items() if expectation.program.has_feedback else ():
             if target.value.size and np.isinf(target.deviation).mean() > CHAOTIC_SHARE:
                 yield f"on these inputs the loop amplifies rounding until it swamps {path}"
@@ -217,6 +218,7 @@ def _would_pass(stand_in: Mapping[str, Array], targets: Mapping[str, Target]) ->
 
 def _is_swamped(actual: Array, target: Target) -> bool:
     seen = sample(actual.size)
+    seen = seen[np.isfinite(target.deviation[seen])]
     size = rms(widened(target.value[seen]))
     return (
         not target.rule and actual.size > 1 and size > 0 and rms(target[seen].excess(actual[seen])) > size / 2

@@ -34,8 +34,7 @@ class Failure:
     def positions(self) -> Array:
         """The elements that explanations are tested on: some of the wrong ones, and some from all over."""
         wrong = np.flatnonzero(self.wrong)
-        anywhere = np.arange(self.actual.size)[sample(self.actual.size)]
-        return np.union1d(wrong[:: len(wrong) // SAMPLE + 1], anywhere)
+        return np.union1d(wrong[:: len(wrong) // SAMPLE + 1], sample(self.actual.size))
 
     @cached_property
     def _seen(self) -> tuple[Array, Target]:

@@ -110,7 +110,11 @@ class Residual:
         witnesses = (self._excess > 16 * left) & (np.abs(self.actual) > np.abs(self.target.value) / 16)
         target, actual = self.target[witnesses], self.actual[witnesses]
         closeness = left[witnesses] + target.final_rounding(np.abs(actual))
-        bits = 2 + np.log2(np.maximum(self._excess[witnesses] / closeness, 1))
+        # One flipped kink can give an element or two a fault's value, to all the digits that the kernel computes in.
+        spare_digits = (
+            max(target.format.digits - self._expectation.rounding.compute.digits, 0) if target.format else 0
+        )
+        bits = np.clip(2 + np.log2(self._excess[witnesses] / closeness), 2, 4 + spare_digits)
         if bits[np.unique(actual, return_index=True)[1]].sum() < EVIDENCE_BITS:
             return False
         shares = (np.abs(target.value + self._run_errors[:, witnesses] - actual) <= closeness).mean(1)

@@ -12,7 +12,7 @@ from opverify.ops.common_faults import known_faults
 from opverify.ops.evaluation import evaluate, forward_only
 from opverify.tensors.dtypes import Array, convert
 
-KEPT_ELEMENTS = 2**18
+KEPT_ELEMENTS = 2**16
 """The faults' results are kept, for the next kernel's sake, in calls whose tensors have up to this many elements."""
 
 

@@ -25,12 +25,10 @@ Selection = slice | Array
 
 
 @lru_cache(maxsize=64)
-def sample(size: int) -> Selection:
-    return (
-        slice(None)
-        if size <= SAMPLE
-        else np.sort(np.random.default_rng(0).choice(size, SAMPLE, replace=False))
-    )
+def sample(size: int) -> Array:
+    if size <= SAMPLE:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, SAMPLE, replace=False))
 
 
 def blocks(size: int) -> Iterator[slice]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from opverify.numerics.envelope import FUNCTION_ERROR
 from opverify.numerics.functions import Axes
 from opverify.numerics.plain import ARITHMETIC, FUNCTIONS, Plain, as_rows, past_runs
 from opverify.numerics.precision import FORMATS, Format, Rounding
@@ -64,10 +63,14 @@ class Emulation(Plain):
                 format = self.rounding.accumulate if params["in_accumulator"] else self.rounding.compute
                 return y + self._per_run(y) * _finite(args[1]) * self._normal(args[1]) * format.roundoff / 2
             case _ if primitive in FUNCTIONS or primitive == "pow":
-                error = FUNCTION_ERROR * self._normal(y)
+                error = self.rounding.function_error * self._normal(y)
                 if primitive == "pow":  # a rounded exponent errs alike for every element
-                    error = error + _finite(np.log(np.abs(y))) * self._shared_normal(y)
-                return self._round(y * (1 + error * self.rounding.accumulate.roundoff))
+                    error += (
+                        _finite(np.log(np.abs(y)))
+                        * self._shared_normal(y)
+                        * self.rounding.accumulate.roundoff
+                    )
+                return self._round(y * (1 + error))
         return self._round(y) if primitive in ARITHMETIC else y
 
     def _peak(self, x: Array, axes: Axes) -> Array:
@@ -99,7 +102,7 @@ class Emulation(Plain):
         errors = self._running_errors(as_rows(x, axes))
         if y.size == x.size:
             return np.asarray(np.moveaxis(errors, -1, axes[0] + 1) * self._shared_normal(y))
-        return np.asarray(np.abs(errors).max(-1, initial=0).reshape(y.shape) * self._shared_normal(y) / 2)
+        return np.asarray(np.abs(errors).max(-1, initial=0).reshape(y.shape) * self._shared_normal(y))
 
     def _product_error(self, y: Array, a: Array, b: Array, parts: int = 1, chained: int = 1) -> Array:
         terms = a.shape[-1]

@@ -16,8 +16,6 @@ from opverify.numerics.plain import FUNCTIONS, MEANINGS, MOVES, SUMS, Plain, pas
 from opverify.numerics.precision import FORMATS, Format, Rounding
 from opverify.tensors.dtypes import Array, Shape
 
-FUNCTION_ERROR = 1.5
-"""The standard deviation of a library function's relative error, in roundoffs of the accumulator."""
 REACH = 4.0
 """How many standard deviations either side of its argument a function's slope is taken over."""
 KINK_REACH = 6.0
@@ -44,7 +42,7 @@ class Envelope:
         self._near_own_limit = False
         self._step = rounding.compute.roundoff**2 / 3
         self._addition = rounding.accumulate.roundoff**2 / 3
-        self._function = (FUNCTION_ERROR * rounding.accumulate.roundoff) ** 2
+        self._function = rounding.function_error**2
 
     def load(self, array: Array) -> Noisy:
         value, given = self._plain.load(array), FORMATS.get(array.dtype.name)
@@ -151,6 +149,8 @@ class Envelope:
             x = Noisy(x.value, _added(scaled, x.variance))
         steps = 3 if primitive in ("sigmoid", "softplus") else 1  # eager kernels build these from exp
         variance = self._rounded(y, steps * self._step + self._function)
+        if primitive == "sigmoid" and self.rounding.function_bits:  # it may be (1 + tanh(x/2))/2
+            variance += self._function / 4
         if primitive == "sigmoid":  # 1/(1 + exp(−x)) is 0 once exp overflows, which only loses a subnormal
             variance += np.square(y) * (y < 1.1 / self.rounding.compute.largest)
         return _added(variance, _spread(FUNCTIONS[primitive], y, x))

@@ -82,6 +82,13 @@ class Precision(StrictModel):
     operands: FormatName | None = Field(
         None, description="The format that the operands of matrix products are cut to, such as tf32."
     )
+    function_bits: int | None = Field(
+        None,
+        ge=4,
+        le=53,
+        description="How many bits exp, tanh, rsqrt and the like are good to, where fast approximations are used. "
+        "Default: all but the last one or two of `accumulate`.",
+    )
     flush_subnormals: bool | None = Field(
         None, description="Whether subnormals may become zero. Default: yes, except in float16 and float8."
     )
@@ -92,7 +99,14 @@ class Precision(StrictModel):
         compute = FORMATS[self.compute or ("bfloat16" if storage.digits < 8 else storage.name)]
         wide = "float64" if storage.name == compute.name == "float64" else "float32"
         operands = FORMATS[self.operands] if self.operands else None
-        return Rounding(storage, compute, FORMATS[self.accumulate or wide], operands, self.flush_subnormals)
+        return Rounding(
+            storage,
+            compute,
+            FORMATS[self.accumulate or wide],
+            operands,
+            self.flush_subnormals,
+            self.function_bits,
+        )
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,12 @@ class Rounding:
     accumulate: Format
     operands: Format | None = None
     flush_subnormals: bool | None = None
+    function_bits: int | None = None
+
+    @property
+    def function_error(self) -> float:
+        """The standard deviation of a library function's relative error."""
+        return max(1.5 * self.accumulate.roundoff, 2.0 ** -(self.function_bits or 64) / math.sqrt(3))
 
     @property
     def saves_narrower(self) -> bool:
@@ -123,6 +143,7 @@ class Rounding:
                 "compute": self.compute.name,
                 "accumulate": self.accumulate.name,
                 "operands": self.operands and self.operands.name,
+                "function_bits": self.function_bits,
                 "flush_subnormals": self.flushes(self.storage),
             }
         )

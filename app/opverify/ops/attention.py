@@ -270,5 +270,6 @@ OPS = [
         resolve=resolve,
         faults=faults,
         extent=extent,
+        working_set=15,
     )
 ]

@@ -153,6 +153,6 @@ def cost(call: Call) -> Cost:
     shapes = [tensor.shape for tensor in (*call.inputs.values(), *call.outputs.values())]
     # An empty tensor's other axes still size its statistics and masks.
     elements = max(extent.elements, *map(_spanned, shapes))
-    passes, arrays = (30, 16) if call.grad_outputs or op.backward else (10, 10)
+    passes, arrays = (30, op.working_set + 8) if call.grad_outputs else (10, op.working_set)
     work = passes * (elements + extent.products // 64 + 200 * extent.steps)
     return Cost(work, 8 * arrays * elements + 2000 * extent.steps)

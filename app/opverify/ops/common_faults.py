@@ -161,8 +161,8 @@ def _whole_blocks(block: int, length: int) -> Array:
 
 
 def _miscounted_terms(call: Call) -> Iterator[Fault]:
-    if trace(call).has_feedback:
-        return
+    if len(faulty.reduction_lengths(trace(forward_only(call)))) > 8:
+        return  # in a loop, one miscounted step is no likelier than one flipped kink, and looks the same
     lengths, forward = (
         faulty.reduction_lengths(trace(call)),
         len(faulty.reduction_lengths(trace(forward_only(call)))),

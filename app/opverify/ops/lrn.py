@@ -203,5 +203,6 @@ OPS = [
         resolve=resolve,
         faults=faults,
         extent=extent,
+        working_set=12,
     )
 ]

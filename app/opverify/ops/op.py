@@ -82,6 +82,8 @@ class Op:
     """Where the inputs' names depend on the attributes."""
     extent: Callable[[Any, Inputs, Outputs], Extent] = lambda attrs, inputs, outputs: Extent(0)
     """Where the work exceeds the size of the inputs and outputs."""
+    working_set: int = 10
+    """How many float64 arrays the size of the largest tensor it takes to judge the outputs."""
     latitude: Callable[[Any, Inputs], float] = lambda attrs, inputs: 0.0
     """An absolute error that integer outputs are granted beyond their final rounding."""
     spells: str | None = None

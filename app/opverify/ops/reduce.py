@@ -228,6 +228,7 @@ def _pool(name: str, kind: str) -> Op:
         attrs=PoolAttrs,
         resolve=resolve_pool,
         faults=pool_faults,
+        working_set=5,
         latitude=lambda attrs, inputs: latitude(attrs.as_reduce(kind, inputs["x"].ndim), inputs),
     )
 
@@ -243,6 +244,7 @@ OPS = [
         attrs=Attrs,
         resolve=resolve,
         faults=faults,
+        working_set=5,
         latitude=latitude,
     ),
     _pool("global_avg_pool", "mean"),

@@ -180,6 +180,7 @@ OPS = [
         attrs=AxisAttrs,
         resolve=resolve_axis,
         faults=softmax_faults,
+        working_set=14,
     ),
     Op(
         "log_softmax",

@@ -32,7 +32,8 @@ class Steps:
         """The mean, `x` less the mean, and the biased variance."""
         mean = f.statistic(self.mean(x, axes), as_is=True)
         centred = x - mean
-        return mean, centred, self.variance(x, centred, axes)
+        # The variance's gradient through the mean is a sum of centred values, which is zero, and no kernel takes it.
+        return mean, centred, self.variance(x, differentiated_as(centred, x), axes)
 
     def normalise(
         self,

@@ -90,6 +90,7 @@ def _unary(name: str, formula: str, function: Function, *faults: Fault, kind: Ki
         {"x": (5,)},
         inputs=(Input("x", kind=kind),),
         faults=known,
+        working_set=6,
     )
 
 
