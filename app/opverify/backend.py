@@ -13,7 +13,10 @@ from opverify.tensors.dtypes import Array, Spec, is_float
 
 @dataclass(frozen=True)
 class Call:
-    """A validated use of an op, made by `opverify.ops.prepare`. Its arrays are C-contiguous: only read them."""
+    """A validated use of an op, made by `opverify.ops.prepare`.
+
+    Its arrays are C-contiguous: only read them.
+    """
 
     op: str
     attrs: Any
@@ -23,7 +26,10 @@ class Call:
     outputs: Mapping[str, Spec]
     """The shape and dtype that each output must have."""
     grad_outputs: Mapping[str, Array] = field(default_factory=dict)
-    """Upstream gradients, of any float dtype. Empty where no gradients are asked for; else one left out is zero."""
+    """Upstream gradients, of any float dtype.
+
+    Empty where no gradients are asked for; else one left out is zero.
+    """
 
     @property
     def gradients(self) -> dict[str, Spec]:
@@ -95,4 +101,4 @@ class Backend(Protocol):
         """True, or else the reason why this call cannot be run."""
 
     def run(self, call: Call) -> Result:
-        """Every tensor of `call.outputs` and `call.gradients` that it does not omit, in the dtype given there."""
+        """Every tensor of `call.specs` that it does not omit, in the dtype given there."""

@@ -114,7 +114,7 @@ def matmul(a_, a, b, bias=0):
 
 
 def slid(a, x, window, dilations, positions, combine):
-    """`combine` gets the window's taps that lie inside x, their cells, and how many lie inside the padded x."""
+    """`combine` gets the cell of each tap that lies inside x, and how many taps lie inside the padded x."""
     x, found = channels_last(a, x), []
     for position in np.ndindex(*positions):
         inside, padded = {}, 0

@@ -54,7 +54,7 @@ def judge(call: Call, entries: Mapping[str, Entry], options: Options | None = No
                 examiner, results[subject].precision, examiner.well_shaped(results[subject]).keys()
             )
         )
-    verdict = min(
+    verdict: Verdict = min(
         (report.verdict for report in reports.values()), key=get_args(Verdict).index, default="unsupported"
     )
     return Report(

@@ -1,4 +1,4 @@
-"""Why a result failed: a known fault that reproduces it, a symptom, a precision that would explain it, or else where."""
+"""Why a result failed: a known fault, a symptom, a narrower precision, or else where its errors lie."""
 
 import dataclasses
 import math
@@ -27,7 +27,7 @@ MOST_CAUSES = 3
 def diagnose(
     suspects: Suspects, failures: Sequence[Failure], passed: Mapping[str, Target]
 ) -> list[Diagnosis]:
-    """Best first. Wrong outputs are explained before gradients, which a wrong forward pass spoils in its own way."""
+    """Best first. Outputs are explained before gradients, which a wrong forward pass spoils in any way."""
     leading = [failure for failure in failures if not failure.target.is_gradient] or list(failures)
     main = f"outputs.{failures[0].call.main_output}"
     worst = max(leading, key=lambda failure: (failure.path == main, failure.wrong.sum()))
@@ -52,13 +52,16 @@ def _extent(failure: Failure) -> str:
     error = failure.target[failure.positions].error(failure.actual[failure.positions])
     largest = np.max(error[failure.wrong[failure.positions]], initial=0)
     size = f"by up to {largest:.3g}" if np.isfinite(largest) else "some as NaN or infinity"
-    return f"{np.count_nonzero(failure.wrong)} of {failure.actual.size} elements of {failure.path} are off, {size}"
+    return (
+        f"{np.count_nonzero(failure.wrong)} of {failure.actual.size} elements of {failure.path} are off, "
+        f"{size}"
+    )
 
 
 def _reproduced(
     suspects: Suspects, failures: Sequence[Failure], right_outputs: Mapping[str, Target]
 ) -> tuple[list[Diagnosis], list[Diagnosis]]:
-    """The faults that give the wrong values: those that also leave the right outputs right, and the others."""
+    """The faults that give the wrong values: those that leave the right outputs right, and the others."""
     ranked: tuple[list[tuple[float, Diagnosis]], ...] = ([], [])
     is_costly = cost(failures[0].call).work > COSTLY
     for fault, tensors in suspects.results([*(failure.path for failure in failures), *right_outputs], BUDGET):
@@ -126,7 +129,8 @@ def _overflow(expectation: Expectation, failure: Failure) -> Symptom | None:
 
 def _unstable(suspects: Suspects, failure: Failure) -> Symptom | None:
     expectation = suspects.expectation
-    # Such formulas lose their digits in the accumulator's precision too; in 16 bits they would explain anything.
+    # Such formulas lose their digits in the accumulator's precision too; in 16 bits they would explain
+    # anything.
     fused = dataclasses.replace(expectation.rounding, compute=expectation.rounding.accumulate)
     for fault in (fault for fault in suspects.faults if fault.unstable):
         for rounding in dict.fromkeys((fused, expectation.rounding)):
@@ -154,7 +158,7 @@ def _is_noise(failure: Failure, target: Target) -> bool:
     z = score.z[widened_here & np.isfinite(target.deviation)]
     if np.count_nonzero(score.z > MAX_Z) > 0.02 * failure.wrong.sum() or not widened_here.any():
         return False
-    return not z.size or (0.04 < rms(z) < 2 * score.rms_limit and np.mean(z > rms(z) / 8) > 0.3)
+    return not z.size or bool(0.04 < rms(z) < 2 * score.rms_limit and np.mean(z > rms(z) / 8) > 0.3)
 
 
 def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:
@@ -164,11 +168,17 @@ def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:
 
     def sums_in(format: Format) -> Iterator[tuple[str, str, Rounding]]:
         if uses(*SUMS, "softmax") and format.digits < rounding.accumulate.digits:
-            explanation = f"The error is noise of the size of sums kept in {format.name} instead of in {rounding.accumulate.name}."
+            explanation = (
+                f"The error is noise of the size of sums kept in {format.name} instead of in "
+                f"{rounding.accumulate.name}."
+            )
             yield "narrow_accumulator", explanation, dataclasses.replace(rounding, accumulate=format)
 
     if uses(*FUNCTIONS, "softmax") and rounding.compute.digits > 16 and not rounding.function_bits:
-        explanation = "The error is noise of the size of a fast exp, tanh or rsqrt of about 16 bits; function_bits declares one."
+        explanation = (
+            "The error is noise of the size of a fast exp, tanh or rsqrt of about 16 bits; function_bits "
+            "declares one."
+        )
         yield "fast_function", explanation, dataclasses.replace(rounding, function_bits=16)
     if (
         uses("matmul")
@@ -181,7 +191,10 @@ def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:
     if rounding.compute is rounding.storage and rounding.storage in formats:
         yield from sums_in(rounding.storage)
     for format in (format for format in formats if format.digits < rounding.compute.digits):
-        explanation = f"The error is noise of the size of {format.name}'s rounding, but {rounding.compute.name} was expected."
+        explanation = (
+            f"The error is noise of the size of {format.name}'s rounding, but {rounding.compute.name} was "
+            "expected."
+        )
         yield (
             "narrow_precision",
             explanation,

@@ -185,7 +185,8 @@ class Examiner:
             if _would_pass(stand_in, targets):
                 yield f"on these inputs {name} would pass too"
         main = f"outputs.{self.call.main_output}"
-        if main in targets and _is_swamped(comparison.tensors[main], targets[main]):
+        is_output = main in targets and not targets[main].is_gradient  # true gradients are often zero
+        if is_output and _is_swamped(comparison.tensors[main], targets[main]):
             yield f"on these inputs rounding may be, and here is, as large as {main} itself"
         for path, target in targets.items() if expectation.program.has_feedback else ():
             if target.value.size and np.isinf(target.deviation).mean() > CHAOTIC_SHARE:
@@ -197,7 +198,10 @@ class Examiner:
             if report.dtype != target.dtype.name:
                 yield f"{path} is {report.dtype}, and was judged as the {target.dtype} that the op returns."
             if report.unjudged:
-                yield f"{report.unjudged} elements of {path} were not judged: a right kernel could give anything there, as after an overflow."
+                yield (
+                    f"{report.unjudged} elements of {path} were not judged: a right kernel could give "
+                    "anything there, as after an overflow."
+                )
             if target.format and target.latitude and not actual.all():
                 size = np.abs(target.value[actual == 0])
                 if flushed := np.count_nonzero(

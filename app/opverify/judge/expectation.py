@@ -29,7 +29,10 @@ class Measurement(NamedTuple):
 
 
 class Expectation:
-    """The envelope comes first, as it is cheap. Runs are measured only for a result that it does not settle."""
+    """The envelope comes first, as it is cheap.
+
+    Runs are measured only for a result that it does not settle.
+    """
 
     def __init__(self, call: Call, rounding: Rounding) -> None:
         self.call = call
@@ -130,7 +133,7 @@ class Expectation:
 
     @staticmethod
     def _pooled(variance: Array, target: Target, width: int) -> Array:
-        """A loop mixes each row's errors, and amplifies them by a factor that varies widely from run to run."""
+        """A loop mixes each row's errors, and amplifies them by a factor that varies from run to run."""
         rows = variance.reshape(-1, width)
         shared = rows.mean(1, keepdims=True)
         size, unamplified = (

@@ -1,7 +1,7 @@
 """Tests of a whole tensor, for small coherent faults that hide inside the envelope of each element.
 
-A right kernel's error is noise. If instead it is largely one known pattern, and right kernels show no such pattern
-on these inputs, the kernel is wrong however small the error is.
+A right kernel's error is noise. If instead it is largely one known pattern, and right kernels show no such
+pattern on these inputs, the kernel is wrong however small the error is.
 """
 
 import dataclasses
@@ -49,7 +49,8 @@ class Residual:
             and compute.digits < whole.format.digits
             and np.array_equal(compute.round(given), given)
         ):
-            # The kernel rounded to its own precision before it widened the tensor, so that is the final rounding.
+            # The kernel rounded to its own precision before it widened the tensor, so that is the final
+            # rounding.
             whole = dataclasses.replace(whole, dtype=FLOATS.get(compute.name, FLOATS["float16"]))
         self._usable = np.isfinite(whole.error(actual[self._sample]) + whole.deviation)
         self.target, self.actual = whole[self._usable], widened(self.at(actual))
@@ -86,7 +87,7 @@ class Residual:
         return float(np.sum((self.actual - self.target.value) * self._weights(pattern)))
 
     def stands_out(self, pattern: Array) -> bool:
-        """Whether the error holds far more of `pattern` than chance, or an emulated right kernel, puts there."""
+        """Whether the error holds far more of `pattern` than chance, or an emulated kernel, puts there."""
         amount = abs(self.amount(pattern))
         # Equal values err alike, so each counts once.
         values = self._expectation.rounding.compute.round(self.target.value)
@@ -104,13 +105,14 @@ class Residual:
         return 0.7 < self.amount(pattern) < 1.4 and self.stands_out(pattern)
 
     def _has_its_bits(self, faulty: Array) -> bool:
-        """Whether the kernel lands on the fault's values too often, or too exactly, for a right one to do so."""
+        """Whether the kernel lands on the fault's values more often, or more exactly, than chance allows."""
         left = self.target.centred_on(faulty).excess(self.actual)
         # Any formula that cancels or saturates can land near zero.
         witnesses = (self._excess > 16 * left) & (np.abs(self.actual) > np.abs(self.target.value) / 16)
         target, actual = self.target[witnesses], self.actual[witnesses]
         closeness = left[witnesses] + target.final_rounding(np.abs(actual))
-        # One flipped kink can give an element or two a fault's value, to all the digits that the kernel computes in.
+        # One flipped kink can give an element or two a fault's value, to all the digits that the kernel
+        # computes in.
         spare_digits = (
             max(target.format.digits - self._expectation.rounding.compute.digits, 0) if target.format else 0
         )
@@ -174,5 +176,8 @@ def convictions(suspects: Suspects, unclean: list[Residual]) -> Iterator[Convict
 
 
 def _fitted(fault: Fault, path: str, remaining: float) -> Diagnosis:
-    evidence = f"This fault explains {1 - remaining:.1%} of the error beyond rounding in {path}; right kernels' errors do not follow it."
+    evidence = (
+        f"This fault explains {1 - remaining:.1%} of the error beyond rounding in {path}; right kernels' "
+        "errors do not follow it."
+    )
     return Diagnosis(cause=fault.cause, explanation=fault.explanation, evidence=evidence, tensors=[path])

@@ -5,17 +5,22 @@ import math
 import numpy as np
 
 from opverify.judge.report import Element, NonFinite, Pair, PassingTolerance, TensorReport
-from opverify.judge.target import MAX_Z, Score, Target, blocks, widened
-from opverify.tensors.dtypes import Array, Spec
+from opverify.judge.target import MAX_Z, Score, Target, widened
+from opverify.tensors.dtypes import Array, Spec, blocks
 
 WORST = 5
 
 
 def describe(actual: Array, given: Spec, target: Target, score: Score, reason: str | None) -> TensorReport:
     maxima, squares, counts = np.zeros(3), np.zeros(2), np.zeros(7, int)
+    worst: list[tuple[float, int]] = []
     for block in blocks(actual.size):
         part, values = target[block], widened(actual[block])
         expected, error = widened(part.value), part.error(actual[block])
+        badness = (
+            np.where(score.z[block] > MAX_Z, np.fmin(error, np.inf), 0) if score.max_z > MAX_Z else error
+        )
+        worst = _with_worst(worst, block.start, badness)
         if not np.isfinite(error.max() + part.deviation.max()):
             disagree = ~np.isfinite(error) & (score.z[block] > MAX_Z)
             unjudged = np.isinf(part.deviation)
@@ -52,18 +57,26 @@ def describe(actual: Array, given: Spec, target: Target, score: Score, reason: s
         correct_bits=round(max(float(np.log2(squares[1] / squares[0])) / 2, 0), 1) if squares[0] else None,
         passing_tolerance=None if non_finite[-1] else PassingTolerance(atol=atol, rtol=rtol),
         non_finite=NonFinite(**dict(zip(NonFinite.model_fields, non_finite, strict=True))),
-        worst=_worst(actual, given, target, score),
+        worst=_elements(actual, given, target, np.array([position for _, position in worst], int)),
     )
 
 
-def _worst(actual: Array, given: Spec, target: Target, score: Score) -> list[Element]:
-    """The elements that use up most of what they are allowed; among those far beyond it, the largest errors."""
-    found = [np.empty(0, int)]
-    for block in blocks(actual.size):
-        found.append(block.start + _leading(actual[block], target[block], score.z[block]))
-    positions = np.concatenate(found)
-    positions = positions[_leading(actual[positions], target[positions], score.z[positions])]
-    worst = target[positions]
+def _with_worst(worst: list[tuple[float, int]], start: int, badness: Array) -> list[tuple[float, int]]:
+    """Merges one block into the pairs of negated error and position so far."""
+    bar = -worst[-1][0] if len(worst) == WORST else 0.0
+    above = np.flatnonzero(badness > bar)
+    above = above[np.argsort(-badness[above], kind="stable")[:WORST]]
+    return sorted([*worst, *zip((-badness[above]).tolist(), (start + above).tolist(), strict=True)])[:WORST]
+
+
+def _elements(actual: Array, given: Spec, target: Target, positions: Array) -> list[Element]:
+    values, target = actual[positions], target[positions]
+    columns = (
+        values if values.dtype.kind in "iu" else widened(values),
+        target.value,
+        target.error(values),
+        target.allowed(),
+    )
     return [
         Element(
             index=np.unravel_index(position, given.shape),
@@ -73,26 +86,9 @@ def _worst(actual: Array, given: Spec, target: Target, score: Score) -> list[Ele
             allowed_error=allowed,
         )
         for position, value, expected, error, allowed in zip(
-            positions,
-            (widened(actual[positions]) if actual.dtype.kind not in "iu" else actual[positions]).tolist(),
-            worst.value.tolist(),
-            worst.error(actual[positions]).tolist(),
-            worst.allowed().tolist(),
-            strict=True,
+            positions, *(column.tolist() for column in columns), strict=True
         )
     ]
-
-
-def _leading(actual: Array, target: Target, z: Array) -> Array:
-    error = target.error(actual)
-    mismatched = z > MAX_Z
-    if mismatched.any():
-        badness = np.where(mismatched, np.nan_to_num(error, nan=np.inf, posinf=np.inf), 0)
-    else:
-        badness = np.fmax(error / target.allowed(), 0) * np.isfinite(error)
-    top = np.argpartition(-badness, WORST)[:WORST] if badness.size > WORST else np.arange(badness.size)
-    top = np.sort(top[badness[top] > 0])
-    return np.asarray(top[np.argsort(-badness[top], kind="stable")])
 
 
 def compare_pair(names: tuple[str, str], path: str, a: Array, b: Array, target: Target) -> Pair:

@@ -11,7 +11,7 @@ BLIND_SPOT_WORK = 200_000
 
 
 class Tolerance(StrictModel):
-    """The user's own rule: an element passes within `atol + rtol·|expected| + ulp` units in the last place."""
+    """The user's own rule: an error of `atol + rtol·|expected|` plus `ulp` steps of the dtype passes."""
 
     atol: float = Field(0.0, ge=0)
     rtol: float = Field(0.0, ge=0)

@@ -49,7 +49,10 @@ class PassingTolerance(Record):
 
 
 class TensorReport(Record):
-    """One tensor against the float64 reference. Errors are over the judged elements that are finite on both sides."""
+    """One tensor against the float64 reference.
+
+    Errors are over the judged elements that are finite on both sides.
+    """
 
     verdict: Verdict
     reason: str | None = None
@@ -72,6 +75,7 @@ class TensorReport(Record):
     passing_tolerance: PassingTolerance | None = None
     non_finite: NonFinite = NonFinite()
     worst: list[Element] = []
+    """The largest errors: among the mismatches, if there are any."""
 
 
 class Diagnosis(Record):

@@ -13,7 +13,7 @@ from opverify.ops.evaluation import evaluate, forward_only
 from opverify.tensors.dtypes import Array, convert
 
 KEPT_ELEMENTS = 2**16
-"""The faults' results are kept, for the next kernel's sake, in calls whose tensors have up to this many elements."""
+"""Up to this many elements, a fault's results are kept for the next kernel's sake."""
 
 
 class Suspects:

@@ -107,12 +107,12 @@ def _moved(failure: Failure) -> Iterator[Symptom]:
                 "index_off_by_one",
                 f"An index is off by one: the wrong elements, which {cluster(failure)}, hold {neighbour}.",
             )
-    order = np.argsort(widened(failure.actual))
+    ranks = np.argsort(widened(failure.actual))
     if np.unique(failure.actual[failure.positions][:64]).size > 8 and failure.wrong.mean() > 0.2:
         rearranged = np.empty_like(failure.target.value)
-        rearranged[order] = np.sort(failure.target.value)
+        rearranged[ranks] = np.sort(failure.target.value)
         if failure.is_explained_by(rearranged) and not np.array_equal(
-            order, np.argsort(failure.target.value)
+            ranks, np.argsort(failure.target.value)
         ):
             yield "layout_misread", "The values are right, but in the wrong places."
 
@@ -133,7 +133,8 @@ def _approximated(failure: Failure) -> Iterator[Symptom]:
         subject = "derivative" if failure.target.is_gradient else "function"
         yield (
             "approximation",
-            f"The {subject} is a rough approximation, or another one: its error varies smoothly with x, from {x[wrong][0]:.3g} to {x[wrong][-1]:.3g}.",
+            f"The {subject} is a rough approximation, or another one: its error varies smoothly with x, "
+            f"from {x[wrong][0]:.3g} to {x[wrong][-1]:.3g}.",
         )
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -11,13 +10,11 @@ import numpy as np
 
 from opverify.judge.options import Tolerance
 from opverify.numerics.precision import FORMATS, Format
-from opverify.tensors.dtypes import Array, DType
+from opverify.tensors.dtypes import Array, DType, blocks
 
 MAX_Z = 6.0
 RMS_Z = 1.2
 """The limit on the root mean square of z, where errors are many and independent."""
-BLOCK = 2**14
-"""Elements that are compared at a time, so that the temporaries stay in the cache."""
 SAMPLE = 2**14
 """Elements that the tests of a whole tensor look at."""
 
@@ -29,10 +26,6 @@ def sample(size: int) -> Array:
     if size <= SAMPLE:
         return np.arange(size)
     return np.sort(np.random.default_rng(0).choice(size, SAMPLE, replace=False))
-
-
-def blocks(size: int) -> Iterator[slice]:
-    return (slice(start, start + BLOCK) for start in range(0, size, BLOCK))
 
 
 def widened(values: Array) -> Array:
@@ -84,7 +77,7 @@ class Target:
         return FORMATS.get(self.dtype.name)
 
     def spacing(self, values: Array) -> Array:
-        return format.spacing(values) if (format := self.format) else np.ones_like(values)
+        return np.ones(values.shape) if self.format is None else self.format.spacing(values)
 
     def error(self, actual: Array) -> Array:
         if self.value.dtype.kind == "f":
@@ -96,7 +89,7 @@ class Target:
         if self.value.dtype.kind != "f":
             return np.zeros_like(size)
         # The hair over a half admits rounding twice, through float32.
-        return self.spacing(size) * (0.5 + 2.0**-13) + self.latitude
+        return np.asarray(self.spacing(size) * (0.5 + 2.0**-13) + self.latitude)
 
     def allowed(self) -> Array:
         size = np.abs(widened(self.value))
@@ -129,7 +122,7 @@ class Target:
         return np.where(agree | may_overflow, 0.0, np.inf)
 
     def z(self, actual: Array) -> Array:
-        """Each element's excess in standard deviations; under a user's rule, scaled so that the limit is the same."""
+        """Each excess in standard deviations or, under a user's rule, scaled to the same limit."""
         unit = self.allowed() / MAX_Z if self.rule else self.deviation
         excess = self.excess(actual)
         z = (

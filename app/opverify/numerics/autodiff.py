@@ -75,7 +75,8 @@ def gradients(
 ) -> dict[str, Value]:
     """The gradient of each input, given pairs of an output and its upstream gradient.
 
-    With `saves`, the backward pass reads forward values as a kernel does that kept them in the tensors' dtype.
+    With `saves`, the backward pass reads forward values as a kernel does that kept them in the tensors'
+    dtype.
     """
     forward = ancestry(y for y, _ in upstream)
     saved = _saved_values(forward) if saves else lambda value: value
@@ -109,11 +110,16 @@ def _saved_values(forward: Sequence[Value]) -> f.Saved:
         elif any(arg in recomputed for arg in value.args):
             args = [recomputed.get(arg, arg) for arg in value.args]
             recomputed[value] = Value(value.primitive, args, value.shape, **value.params)
-    return cache(lambda value: f.stored(recomputed.get(value, value)) if value.args else value)
+
+    @cache
+    def saved(value: Value) -> Value:
+        return f.stored(recomputed.get(value, value)) if value.args else value
+
+    return saved
 
 
 def _chain(shares: Sequence[Value], count: int) -> None:
-    """Tells the matrix products behind `shares` that a kernel may run `count` of their sums in one accumulator."""
+    """Tells the products behind `shares` that a kernel may run `count` of them in one accumulator."""
     level = set(shares) if count > 1 else set()
     while level:
         for product in (value for value in level if value.primitive == "matmul"):
@@ -122,7 +128,10 @@ def _chain(shares: Sequence[Value], count: int) -> None:
 
 
 class _Sums:
-    """The shares of each value's gradient so far. Those of a loop's steps are joined all at once, in linear time."""
+    """The shares of each value's gradient so far.
+
+    Those of a loop's steps are joined all at once, in linear time.
+    """
 
     def __init__(self) -> None:
         self._shares: dict[Value, list[Value]] = defaultdict(list)

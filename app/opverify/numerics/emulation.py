@@ -1,8 +1,8 @@
 """Seeded stand-ins for right kernels, which really round every step.
 
-They show what independent variances miss: an error shared by a whole row, a sum that drifts, a loop that amplifies.
-A few runs round to the format's own grid, as an eager kernel does. The others stretch the grid at random at each
-step, as another formula would, so that equal values still err alike.
+They show what independent variances miss: an error shared by a whole row, a sum that drifts, a loop that
+amplifies. A few runs round to the format's own grid, as an eager kernel does. The others stretch the grid at
+random at each step, as another formula would, so that equal values still err alike.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from opverify.numerics.functions import Axes
 from opverify.numerics.plain import ARITHMETIC, FUNCTIONS, Plain, as_rows, past_runs
 from opverify.numerics.precision import FORMATS, Format, Rounding
-from opverify.tensors.dtypes import Array
+from opverify.tensors.dtypes import Array, blocks
 
 DRIFT_SAMPLES = 16
 """The elements of a matrix product that are summed term by term, to see whether its sums drift."""
@@ -49,9 +49,9 @@ class Emulation(Plain):
             return y
         match primitive:
             case "sum" | "cumsum":
-                return self._round(y + self._summation_error(args[0], y, **params))
+                return self._round(y + self._summation_error(y, args[0], **params))
             case "matmul":
-                return self._round(y + self._product_error(y, *args, **params))
+                return self._round(y + self._product_error(y, args[0], args[1], **params))
             case "div":
                 reciprocal = 1 / args[1]
                 return self._round(np.where(self._per_run(y), args[0] * self.constant(reciprocal), y))
@@ -61,7 +61,8 @@ class Emulation(Plain):
                 return rounded if params.get("as_is") else np.where(rounded == y, y, self._round(y, storage))
             case "allow":
                 format = self.rounding.accumulate if params["in_accumulator"] else self.rounding.compute
-                return y + self._per_run(y) * _finite(args[1]) * self._normal(args[1]) * format.roundoff / 2
+                granted = self._per_run(y) * _finite(args[1]) * self._normal(args[1])
+                return np.asarray(y + granted * (format.roundoff / 2))
             case _ if primitive in FUNCTIONS or primitive == "pow":
                 error = self.rounding.function_error * self._normal(y)
                 if primitive == "pow":  # a rounded exponent errs alike for every element
@@ -89,20 +90,32 @@ class Emulation(Plain):
         return self._per_run(like, self._random.standard_normal(len(self._stretched)))
 
     def _round(self, y: Array, format: Format | None = None) -> Array:
+        format = format or self.rounding.compute
         stretch = self._per_run(y, 2.0 ** (-self._random.random(len(self._stretched)) * self._stretched))
-        return np.asarray((format or self.rounding.compute).round(y * stretch) / stretch)
+        rounded = np.empty(np.broadcast_shapes(y.shape, stretch.shape))
+        np.multiply(y, stretch, out=rounded)
+        flat = rounded.reshape(-1)
+        for block in blocks(flat.size):
+            flat[block] = format.round(flat[block])
+        rounded /= stretch
+        return rounded
 
     def _cut(self, operand: Array, format: Format) -> Array:
         if format.digits >= self.rounding.compute.digits:
             return operand
         return np.where(self._per_run(operand), self._round(operand, format), format.round(operand, np.trunc))
 
-    def _summation_error(self, x: Array, y: Array, axes: Axes) -> Array:
-        """As large as a term-by-term sum's error ever gets. Equal terms err alike, so it has one sign per run."""
-        errors = self._running_errors(as_rows(x, axes))
+    def _summation_error(self, y: Array, x: Array, axes: Axes) -> Array:
+        """As large as a term-by-term sum's error ever gets.
+
+        Equal terms err alike, so it has one sign per run.
+        """
+        rows = as_rows(x, axes)
         if y.size == x.size:
-            return np.asarray(np.moveaxis(errors, -1, axes[0] + 1) * self._shared_normal(y))
-        return np.asarray(np.abs(errors).max(-1, initial=0).reshape(y.shape) * self._shared_normal(y))
+            return np.asarray(
+                np.moveaxis(self._running_errors(rows, 1), -1, axes[0] + 1) * self._shared_normal(y)
+            )
+        return np.asarray(self._worst_running_error(rows).reshape(y.shape) * self._shared_normal(y))
 
     def _product_error(self, y: Array, a: Array, b: Array, parts: int = 1, chained: int = 1) -> Array:
         terms = a.shape[-1]
@@ -120,16 +133,22 @@ class Emulation(Plain):
             )
             rows = np.broadcast_to(a[0], (*y.shape[1:-1], terms))[*batch, row]
             columns = np.broadcast_to(b[0].mT, (*y.shape[1:-2], y.shape[-1], terms))[*batch, column]
-            scores = np.abs(self._running_errors(rows * columns)).max(-1) / deviation[0][*batch, row, column]
+            scores = self._worst_running_error(rows * columns) / deviation[0][*batch, row, column]
             noise += math.sqrt(max(np.mean(np.square(_finite(scores))) - 1, 0)) * self._shared_normal(y)
         return np.asarray(deviation * noise)
 
-    def _running_errors(self, rows: Array) -> Array:
-        """The error, after each term, of adding up the last axis in order."""
-        wide = self.rounding.accumulate.name == "float64"
-        terms = rows.astype(np.float64 if wide else np.float32)
-        partial = self.rounding.accumulate.running_sums(terms).astype(np.float64)
-        return _finite(np.cumsum(np.diff(partial, prepend=0.0) - terms, axis=-1))
+    def _worst_running_error(self, rows: Array) -> Array:
+        return np.asarray(np.abs(self._running_errors(rows, rows.shape[-1] // 16 + 1)).max(-1, initial=0))
+
+    def _running_errors(self, rows: Array, step: int) -> Array:
+        """The error of adding up the last axis in order, after every `step` terms."""
+        terms = np.ascontiguousarray(rows, np.float64 if self.rounding.accumulate.digits > 24 else np.float32)
+        starts = np.arange(0, terms.shape[-1], step)
+        partial = self.rounding.accumulate.running_sums(terms)[
+            ..., np.minimum(starts + step, terms.shape[-1]) - 1
+        ]
+        exact = np.cumsum(np.add.reduceat(terms, starts, -1, np.float64), -1, np.longdouble)
+        return _finite((partial.astype(np.float64) - exact).astype(np.float64))
 
 
 def _finite(values: Array) -> Array:

@@ -1,7 +1,7 @@
 """The reference arithmetic: each float64 value carries the variance of a right kernel's rounding error.
 
-Errors are taken as independent here; `emulation` measures what that misses. An infinite variance marks an element
-for which no answer is wrong.
+Errors are taken as independent here; `emulation` measures what that misses. An infinite variance marks an
+element for which no answer is wrong.
 """
 
 import math
@@ -35,7 +35,7 @@ class Noisy(NamedTuple):
 
 class Envelope:
     def __init__(self, rounding: Rounding, largest: float | None = None) -> None:
-        """Whatever depends on an intermediate beyond `largest`, by default the accumulator's range, is not judged."""
+        """What depends on an intermediate beyond `largest`, by default the accumulator's, is not judged."""
         self.rounding = rounding
         self.largest = largest or max(rounding.accumulate.largest, FORMATS["float32"].largest)
         self._plain = Plain()
@@ -86,7 +86,8 @@ class Envelope:
     ) -> Noisy:
         if variance.shape != y.shape:
             variance = np.broadcast_to(variance, y.shape)
-        # A sum's partial results can overflow though its total does not; its variance betrays the terms' size.
+        # A sum's partial results can overflow though its total does not; its variance betrays the terms'
+        # size.
         suspect = self.largest * self.rounding.accumulate.roundoff * 1e-6
         if max(y.max(), -y.min()) <= self.largest and math.sqrt(variance.max()) < suspect:
             return Noisy(y, variance)
@@ -291,7 +292,7 @@ def _mean_square(x: Noisy) -> Array:
 
 
 def _spread(function: Callable[[Array], Array], y: Array, x: Noisy) -> Array:
-    """The variance that `x` passes on, by the steeper secant: a tangent would miss a saturated gate's edge."""
+    """The variance that `x` passes on, by the steeper secant: a tangent misses a saturated gate's edge."""
     if x.variance is None:
         return np.zeros_like(y)
     reach = REACH * np.sqrt(x.variance)

@@ -60,7 +60,7 @@ def _on_scaled(function: Callable[[Array], Array], factor: float) -> Callable[[A
 
 
 def not_rescaled(block: int, stale_sum: bool) -> Plain:
-    """An online softmax that leaves its running sum, or else its weights, as they were when the maximum rises."""
+    """An online softmax that leaves its sum, or else its weights, as they were when the maximum rises."""
 
     def softmax(x: Array, axes: Axes) -> Array:
         rows = as_rows(x, axes)
@@ -68,7 +68,7 @@ def not_rescaled(block: int, stale_sum: bool) -> Plain:
         running = np.maximum.accumulate(rows, -1)[..., ends]
         stale, fresh = np.nan_to_num(np.exp(rows - running)), np.exp(rows - running[..., -1:])
         weights, summed = (fresh, stale) if stale_sum else (stale, fresh)
-        return np.moveaxis(weights / summed.sum(-1, keepdims=True), -1, axes[0] + 1)
+        return np.asarray(np.moveaxis(weights / summed.sum(-1, keepdims=True), -1, axes[0] + 1))
 
     return Replaced(softmax=softmax)
 
@@ -138,7 +138,7 @@ class NarrowSums(Plain):
 
 
 class Miscounted(Plain):
-    """The reductions whose places in the program are in `affected` take the terms that `taken(length)` lists."""
+    """The `affected` reductions, counted in program order, take the terms that `taken(length)` lists."""
 
     def __init__(self, taken: Callable[[int], Array], affected: range) -> None:
         super().__init__()

@@ -116,7 +116,10 @@ stored = partial(elementwise, "stored")
 positive = partial(elementwise, "positive")
 """Marks what no rounding can bring down to zero, such as a sum of squares plus epsilon."""
 carry = partial(elementwise, "carry")
-"""Marks state that is fed back. What a loop does to errors is measured, since variances get it wrong both ways."""
+"""Marks state that is fed back.
+
+What a loop does to errors is measured, since variances get it wrong both ways.
+"""
 
 
 def allow(x: Value, magnitude: Operand, *, in_accumulator: bool = False) -> Value:

@@ -1,4 +1,7 @@
-"""Symbolic tensors. An op's definition runs once on these, and leaves a graph that any arithmetic can evaluate."""
+"""Symbolic tensors.
+
+An op's definition runs once on these, and leaves a graph that any arithmetic can evaluate.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,10 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        """That of the input which it is, or is a moved copy of. The arithmetic decides what is computed in."""
+        """That of the input which it is, or is a moved copy of.
+
+        The arithmetic decides what is computed in.
+        """
         dtype: DType = self.args[0].dtype if self.args else self.params["dtype"]
         return dtype
 

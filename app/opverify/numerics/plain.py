@@ -39,6 +39,11 @@ def _softmax(x: Array, axes: Axes) -> Any:
     return weights / weights.sum(past_runs(axes), keepdims=True)
 
 
+def _sum(x: Array, axes: Axes) -> Any:
+    # Over a leading axis NumPy adds term by term, which drifts in float32.
+    return x.sum(past_runs(axes), np.float64 if x.dtype.kind == "f" else None, keepdims=True)
+
+
 def _divide(a: Array, b: Array) -> Any:
     if is_float(a.dtype):
         return a / b
@@ -84,10 +89,10 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 SUMS: dict[str, Callable[..., Any]] = {
-    "sum": lambda x, axes: x.sum(past_runs(axes), keepdims=True),
+    "sum": _sum,
     "cumsum": lambda x, axes: x.cumsum(axes[0] + 1),
-    # These speak to the noise: `parts` counts the products that an eager loop would add up in place of this one, and
-    # `chained` those like it that a fused kernel would add up in the same accumulator.
+    # These speak to the noise: `parts` counts the products that an eager loop would add up in place of this
+    # one, and `chained` those like it that a fused kernel would add up in the same accumulator.
     "matmul": lambda a, b, parts=1, chained=1: a @ b,
 }
 

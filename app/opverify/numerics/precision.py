@@ -86,7 +86,9 @@ class Precision(StrictModel):
         None,
         ge=4,
         le=53,
-        description="How many bits exp, tanh, rsqrt and the like are good to, where fast approximations are used. "
+        description=(
+            "How many bits exp, tanh, rsqrt and the like are good to, where fast approximations are used. "
+        )
         "Default: all but the last one or two of `accumulate`.",
     )
     flush_subnormals: bool | None = Field(

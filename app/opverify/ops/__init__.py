@@ -1,4 +1,4 @@
-"""The op catalogue: one module for each family, with its attributes, shape rule, definition and known faults."""
+"""The op catalogue: a module for each family, with its attributes, shape rule, definition and faults."""
 
 from opverify.ops.catalogue import CATALOGUE, SPELLINGS, Cost, cost, find, prepare
 from opverify.ops.evaluation import compute, reference

@@ -260,8 +260,9 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
 OPS = [
     Op(
         "attention",
-        "y = softmax(scale·q·kᵀ + mask)·v, with q [B, H, L, D] and k, v [B, Hkv, S, D]. A boolean mask keeps and a float "
-        "mask adds. Query head h uses key head h // (H/Hkv). A row with every key masked gives zeros.",
+        "y = softmax(scale·q·kᵀ + mask)·v, with q [B, H, L, D] and k, v [B, Hkv, S, D]. A boolean mask "
+        "keeps and a float mask adds. Query head h uses key head h // (H/Hkv). A row with every key masked "
+        "gives zeros.",
         define,
         {"q": (1, 1, 3, 2), "k": (1, 1, 3, 2), "v": (1, 1, 3, 2)},
         {"causal": True},

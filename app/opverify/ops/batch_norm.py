@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -92,7 +92,7 @@ def _differentiated_as_batch(x: Value, axes: f.Axes, mean: Value, variance: Valu
     return differentiated_as(mean, mean + f.mean(x, axes)), differentiated_as(variance, variance + spread)
 
 
-def _batch_statistics_in_gradient(attrs: Attrs, **inputs: Value) -> Value:
+def _batch_statistics_in_gradient(attrs: Attrs, **inputs: Any) -> Value:
     return differentiated_as(
         define(attrs, **inputs)["y"], define(attrs.changed(is_training=True), **inputs)["y"]
     )
@@ -109,7 +109,8 @@ def _frozen_faults() -> Iterator[Fault]:
     )
     yield Fault(
         "training_gradient_when_frozen",
-        "The backward pass uses the training formula, with the batch's own statistics, although the statistics are frozen.",
+        "The backward pass uses the training formula, with the batch's own statistics, although the "
+        "statistics are frozen.",
         unlike,
         _batch_statistics_in_gradient,
     )
@@ -185,16 +186,16 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             "side_input_after_activation",
             "The side input is added after the relu instead of before it.",
             negative,
-            partial(define, activate=lambda attrs, y, side_input: f.relu(y) + side_input),
+            partial(define, activate=lambda attrs, y, side_input: f.relu(y) + (side_input or 0.0)),
         )
 
 
 OPS = [
     Op(
         "batch_norm",
-        "y = activation(scale·(x − m)/sqrt(v + epsilon) + offset + side_input), where m and v are the batch's mean and "
-        "biased variance in training, and the given ones otherwise. In training, running_* = (1 − f)·given + f·batch, "
-        "with the variance times n/max(n − 1, 1).",
+        "y = activation(scale·(x − m)/sqrt(v + epsilon) + offset + side_input), where m and v are the "
+        "batch's mean and biased variance in training, and the given ones otherwise. In training, "
+        "running_* = (1 − f)·given + f·batch, with the variance times n/max(n − 1, 1).",
         define,
         {"x": (2, 2, 3), "scale": (3,), "offset": (3,)},
         {"is_training": True},

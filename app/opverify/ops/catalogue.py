@@ -149,8 +149,8 @@ class Cost(NamedTuple):
 def cost(call: Call) -> Cost:
     """What judging a call takes, worked out from its shapes alone."""
     op = find(call.op)
-    extent = op.extent(call.attrs, call.inputs, call.outputs)
-    shapes = [tensor.shape for tensor in (*call.inputs.values(), *call.outputs.values())]
+    extent = op.extent(call.attrs, call.inputs, dict(call.outputs))
+    shapes = [x.shape for x in call.inputs.values()] + [y.shape for y in call.outputs.values()]
     # An empty tensor's other axes still size its statistics and masks.
     elements = max(extent.elements, *map(_spanned, shapes))
     passes, arrays = (30, op.working_set + 8) if call.grad_outputs else (10, op.working_set)

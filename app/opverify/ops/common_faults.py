@@ -73,13 +73,15 @@ def _spoiled_results(call: Call, rounding: Rounding) -> Iterator[Fault]:
         ("downward", np.floor, False),
         ("toward the zero point", np.trunc, True),
     ]
-    for name, *cut in cuts if quantised else cuts[:2] if rounds and output and output.digits < 24 else ():
+    for name, direction, about in (
+        cuts if quantised else cuts[:2] if rounds and output and output.digits < 24 else ()
+    ):
         explanation = f"The result is truncated {name} instead of rounded to nearest."
         yield Fault(
             "truncation",
             explanation,
             "many distinct results that need rounding",
-            spoil=partial(_truncated, *cut),
+            spoil=partial(_truncated, direction, about),
         )
     for name in ("float32", "float16", "bfloat16"):
         if output and FORMATS[name].digits < min(rounding.compute.digits, output.digits):
@@ -104,8 +106,8 @@ def _wrong_precision(call: Call, rounding: Rounding) -> Iterator[Fault]:
         if program.uses("matmul") and FORMATS[name].digits < granted:
             yield Fault(
                 cause,
-                f"The operands of matrix products are {'rounded' if direction is np.rint else 'truncated'} to "
-                f"{name.replace('tf32', 'TF32')}, which was not declared.",
+                f"The operands of matrix products are {'rounded' if direction is np.rint else 'truncated'} "
+                f"to {name.replace('tf32', 'TF32')}, which was not declared.",
                 "operands that need all their digits",
                 arithmetic=partial(faulty.cut_operands, name, direction),
             )
@@ -139,6 +141,7 @@ def _wrong_functions(call: Call) -> Iterator[Fault]:
         program.uses("max", "min", "relu")
         and not program.uses("exp", "softmax")
         and is_float(call.first_input.dtype)
+        and not find(call.op).backward
     ):
         explanation = "NaN is dropped by a maximum, minimum or relu instead of propagating."
         yield Fault("nan_dropped", explanation, "NaN among the inputs", arithmetic=faulty.dropping_nan)

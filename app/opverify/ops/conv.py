@@ -37,8 +37,9 @@ def resolve(attrs: Attrs, inputs: Inputs) -> tuple[Attrs, Outputs]:
     if w[1] * attrs.groups != channels or w[0] % attrs.groups or 0 in w[2:]:
         raise InvalidCase(
             "inputs.w",
-            f"has shape {list(w)}, but must be [out, in/groups, window…] with a non-empty window, where x has "
-            f"{channels} channels in {attrs.data_format} and groups = {attrs.groups} divides both counts.",
+            f"has shape {list(w)}, but must be [out, in/groups, window…] with a non-empty window, where x "
+            f"has {channels} channels in {attrs.data_format} and groups = {attrs.groups} divides both "
+            "counts.",
         )
     check_shapes(inputs, {"bias": w[:1]}, "one value for each output channel")
     strides, dilations = (

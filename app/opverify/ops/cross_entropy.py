@@ -169,8 +169,8 @@ def _ignored_rows_get_softmax(attrs: Attrs, logits: Value, labels: Value) -> Val
 OPS = [
     Op(
         "cross_entropy",
-        "y = −(1 − s)·log_softmax(logits)[label] − s·mean(log_softmax(logits)) for each row, with s = label_smoothing. "
-        "Ignored rows give 0, and the mean is over the others.",
+        "y = −(1 − s)·log_softmax(logits)[label] − s·mean(log_softmax(logits)) for each row, with s = "
+        "label_smoothing. Ignored rows give 0, and the mean is over the others.",
         define,
         {"logits": (3, 4), "labels": np.array([2, 0, 3])},
         inputs=(Input("logits"), Input("labels", kind="integer")),

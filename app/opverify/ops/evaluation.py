@@ -35,7 +35,10 @@ def _program_key(call: Call, fault: Fault | None = None, saves: bool = False) ->
 
 @cached(LRUCache(CACHED_STEPS, getsizeof=len), key=_program_key, lock=threading.Lock())
 def trace(call: Call, fault: Fault | None = None, saves: bool = False) -> Program:
-    """The program for the call's outputs and gradients, by their paths. It does not depend on the inputs' values."""
+    """The program for the call's outputs and gradients, by their paths.
+
+    It does not depend on the inputs' values.
+    """
     values = {name: placeholder(name, Spec(x.shape, x.dtype)) for name, x in feed(call).items()}
     define = (fault and fault.define) or find(call.op).define
     defined = define(call.attrs, **{name: values[name] for name in call.inputs})

@@ -195,7 +195,8 @@ def extent(attrs: Attrs, inputs: Inputs, outputs: Outputs) -> Extent:
 OPS = [
     Op(
         "lrn",
-        "y = x/(bias + alpha·Σx²)^beta, over the channels c − floor((size − 1)/2) to c + ceil((size − 1)/2), clipped.",
+        "y = x/(bias + alpha·Σx²)^beta, over the channels c − floor((size − 1)/2) to c + ceil((size − "
+        "1)/2), clipped.",
         define,
         {"x": (2, 7)},
         {"size": 3, "alpha": 0.5},

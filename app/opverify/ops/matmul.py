@@ -34,7 +34,8 @@ def resolve(attrs: Attrs, inputs: Inputs) -> tuple[Attrs, Outputs]:
     if left[-1] != right[-2]:
         raise InvalidCase(
             "inputs.b",
-            f"has shape {list(b)}, so {right[-2]} rows after any transpose, but a, {list(a)}, has {left[-1]} columns.",
+            f"has shape {list(b)}, so {right[-2]} rows after any transpose, but a, {list(a)}, has "
+            f"{left[-1]} columns.",
         )
     shape = _product_shape(attrs, a, b)
     check_broadcasts_to(inputs, "bias", shape)

@@ -95,9 +95,9 @@ def layer_faults(attrs: LayerAttrs, inputs: Inputs) -> Iterator[Fault]:
         yield Fault("wrong_axis", explanation, "several normalised axes", with_attrs(layer_norm, axis=last))
 
 
-def _rescaled_first(attrs: LayerAttrs, x: Value, **parameters: Value) -> Value:
+def _rescaled_first(attrs: LayerAttrs, x: Value, scale: Value | None = None) -> Value:
     peak = f.stop_gradient(f.largest(f.absolute(x), tuple(range(attrs.axis, x.ndim))))
-    return rms_norm(attrs, x / peak, **parameters)
+    return rms_norm(attrs, x / peak, scale)
 
 
 def rms_faults(attrs: LayerAttrs, inputs: Inputs) -> Iterator[Fault]:
@@ -161,7 +161,8 @@ OPS = [
     ),
     Op(
         "group_norm",
-        "y = scale·(x − mean)/sqrt(variance + epsilon) + offset, over each sample's groups of neighbouring channels.",
+        "y = scale·(x − mean)/sqrt(variance + epsilon) + offset, over each sample's groups of neighbouring "
+        "channels.",
         group_norm,
         {"x": (2, 3, 4), "scale": (4,), "offset": (4,)},
         {"groups": 2},

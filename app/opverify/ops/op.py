@@ -1,4 +1,7 @@
-"""The records that describe an op. Validation, the reference, the catalogue and the diagnoses all run from them."""
+"""The records that describe an op.
+
+Validation, the reference, the catalogue and the diagnoses all run from them.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -91,7 +94,10 @@ class Op:
     backward: bool = False
     """Its outputs are the gradients of another op."""
     opaque: Callable[[Any], Collection[str]] = lambda attrs: ()
-    """The inputs and outputs whose content is a kernel's own business. They are accepted, and dropped unread."""
+    """The inputs and outputs whose content is a kernel's own business.
+
+    They are accepted, and dropped unread.
+    """
 
     def example(self) -> tuple[dict[str, Any], dict[str, Array]]:
         random = np.random.default_rng(0)

@@ -31,7 +31,7 @@ Scale = Annotated[float, Field(ge=1e-18, le=1e18)]
 
 
 class Quantization(StrictModel):
-    """real = (x − input_zero_point)·input_scale; y = saturate(round(real/output_scale + output_zero_point))."""
+    """y = saturate(round(reduced(x − input_zero_point)·input_scale/output_scale + output_zero_point))."""
 
     input_scale: Scale
     input_zero_point: int
@@ -113,7 +113,7 @@ def define(attrs: Attrs, x: Value, *, reducer: Winner | None = None) -> Value:
 
 
 def latitude(attrs: Attrs, inputs: Inputs) -> float:
-    """A fixed-point rescale rounds twice: first to a grid no coarser than its multiplier, or than 1/n in a mean."""
+    """A fixed-point rescale rounds twice: first to a grid no coarser than its multiplier, or a mean's 1/n."""
     if not (q := attrs.quantization):
         return 0.0
     multiplier = q.input_scale / q.output_scale

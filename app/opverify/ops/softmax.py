@@ -33,7 +33,7 @@ def log_probabilities(
     in_accumulator: bool = False,
     gradient: GradientRule = lambda g, y, axes: g - f.exp(y) * f.total(g, axes),
 ) -> Value:
-    """With `in_accumulator`, x − logsumexp(x) is accepted at any magnitude, in the accumulator's precision."""
+    """With `in_accumulator`, x − logsumexp(x) is accepted at any size, in the accumulator's precision."""
     peak = row_peak(x, axis)
     shifted = x - peak
     logarithm = f.log(f.total(f.exp(shifted), (axis,)))
@@ -61,7 +61,8 @@ def online_faults(define: Define, length: int, stale_sum: bool = True) -> Iterat
     for block in (block for block in BLOCKS if block < length):
         yield Fault(
             "online_softmax_not_rescaled",
-            f"In an online softmax over blocks of {block}, the running {'sum' if stale_sum else 'output'} is not rescaled when the maximum rises.",
+            f"In an online softmax over blocks of {block}, the running {'sum' if stale_sum else 'output'} "
+            "is not rescaled when the maximum rises.",
             "long rows whose maximum comes late",
             define,
             partial(not_rescaled, block, stale_sum),

@@ -32,7 +32,8 @@ class Steps:
         """The mean, `x` less the mean, and the biased variance."""
         mean = f.statistic(self.mean(x, axes), as_is=True)
         centred = x - mean
-        # The variance's gradient through the mean is a sum of centred values, which is zero, and no kernel takes it.
+        # The variance's gradient through the mean is a sum of centred values, which is zero, and no kernel
+        # takes it.
         return mean, centred, self.variance(x, differentiated_as(centred, x), axes)
 
     def normalise(
@@ -185,7 +186,8 @@ def statistics_faults(define: Define, count: int, centres: bool = True) -> Itera
     )
     yield varied(
         "frozen_gradient_when_training",
-        "The backward pass treats mean and variance as constants, as the frozen formula does, so both their terms are missing.",
+        "The backward pass treats mean and variance as constants, as the frozen formula does, so both "
+        "their terms are missing.",
         correlated,
         Steps(mean=_fixed_mean, variance=_fixed_variance),
     )
@@ -210,7 +212,8 @@ def statistics_faults(define: Define, count: int, centres: bool = True) -> Itera
     )
     yield varied(
         "one_pass_variance",
-        "The variance is taken in one pass as E[x²] − E[x]², which cancels when the mean is large beside the spread.",
+        "The variance is taken in one pass as E[x²] − E[x]², which cancels when the mean is large beside "
+        "the spread.",
         shifted,
         Steps(
             variance=lambda x, centred, axes: f.mean(f.square(x), axes) - f.square(f.mean(x, axes)),

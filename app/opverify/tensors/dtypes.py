@@ -1,6 +1,7 @@
 """The dtypes that tensors may have, their spellings, and rounding into them."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -55,6 +56,11 @@ class Spec(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+def blocks(size: int) -> Iterator[slice]:
+    """Cuts a flat array into pieces whose temporaries stay in the cache."""
+    return (slice(start, start + 2**14) for start in range(0, size, 2**14))
 
 
 def dtype_name(spelling: object) -> str:

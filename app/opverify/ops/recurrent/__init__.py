@@ -7,9 +7,9 @@ from opverify.ops.recurrent.faults import faults
 OPS = [
     Op(
         "rnn",
-        "PyTorch's and cuDNN's LSTM (gates i, f, g, o), GRU (r, z, n) and plain RNNs. Past a sequence's length y is zero "
-        "and the state is held. In training, each layer's output but the last is multiplied by its mask/(1 − dropout). "
-        "Each weight and bias also has a `_reverse` form.",
+        "PyTorch's and cuDNN's LSTM (gates i, f, g, o), GRU (r, z, n) and plain RNNs. Past a sequence's "
+        "length y is zero and the state is held. In training, each layer's output but the last is "
+        "multiplied by its mask/(1 − dropout). Each weight and bias also has a `_reverse` form.",
         network.define,
         {"x": (3, 1, 2), "weight_ih_l0": (6, 2), "weight_hh_l0": (6, 2)},
         {"mode": "gru"},

@@ -1,7 +1,9 @@
 """Known faults of recurrent networks."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 from opverify.numerics import functions as f
 from opverify.numerics.faulty import hard_sigmoid
@@ -156,7 +158,7 @@ def _length_faults(attrs: Attrs) -> Iterator[Fault]:
             "sequence_length_off_by_one",
             explanation,
             RAGGED,
-            with_input(define, partial(Value.__add__, other=shift), "sequence_lengths"),
+            with_input(define, partial(operator.add, shift), "sequence_lengths"),
         )
     yield Fault(
         "empty_sequence_state_zeroed",
@@ -166,7 +168,7 @@ def _length_faults(attrs: Attrs) -> Iterator[Fault]:
     )
 
 
-def _empty_zeroed(attrs: Attrs, **given: Value) -> dict[str, Value]:
+def _empty_zeroed(attrs: Attrs, **given: Any) -> dict[str, Value]:
     started = given["sequence_lengths"].reshape(given["sequence_lengths"].size, 1) > 0
     return {
         name: y if name == "y" else f.where(started, y, 0.0) for name, y in define(attrs, **given).items()
