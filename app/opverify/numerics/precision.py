@@ -86,10 +86,8 @@ class Precision(StrictModel):
         None,
         ge=4,
         le=53,
-        description=(
-            "How many bits exp, tanh, rsqrt and the like are good to, where fast approximations are used. "
-        )
-        "Default: all but the last one or two of `accumulate`.",
+        description="How many bits exp, tanh, rsqrt and the like are good to, if they are fast "
+        "approximations. Default: all but the last one or two of `accumulate`.",
     )
     flush_subnormals: bool | None = Field(
         None, description="Whether subnormals may become zero. Default: yes, except in float16 and float8."
