@@ -8,11 +8,19 @@ import torch
 from bench.in_process import verify
 from opverify.cases import from_case_file
 from opverify.ops import CATALOGUE
+from opverify.sweeps import SweepSpec, run_sweep
 from tests.accelerator.cases import random_call
 
-CASES_PER_OP = 12
+CASES_PER_OP = 36
 
-LIBRARY_FAULTS = {"jax:gpu": {}, "torch:cuda": {}}
+LIBRARY_FAULTS = {
+    "jax:gpu": {},
+    "torch:cuda": {
+        "cumsum": {"narrow_accumulator"},
+        "group_norm": {"error"},
+        **{op: {"intermediate_overflow"} for op in ("lrn", "cross_entropy", "rsqrt", "div", "pow")},
+    },
+}
 """For each op, the causes that are the library's own fault. docs/findings.md has each."""
 
 each_backend = pytest.mark.parametrize("name", LIBRARY_FAULTS)
@@ -38,12 +46,10 @@ def test_inputs_of_the_outside_vectors(name, op, targets, vectors):
 @each_backend
 @pytest.mark.parametrize("op", CATALOGUE)
 def test_a_sweep(name, op, targets):
-    from opverify.sweeps import SweepSpec, run_sweep
-
-    spec = SweepSpec(op=op, max_cases=CASES_PER_OP, shrink=False)
+    spec = SweepSpec(op=op, max_cases=CASES_PER_OP, max_failures=100, shrink=False)
     result = run_sweep(spec, functools.partial(verify, name, targets[name]))
     wrong = [
-        f"{failure.cause} on {failure.description}: {failure.report.summary}"
+        f"{failure.cause} in cases {failure.cases}, first on {failure.description}: {failure.report.summary}"
         for failure in result.failures
         if failure.cause not in LIBRARY_FAULTS[name].get(op, ())
     ]

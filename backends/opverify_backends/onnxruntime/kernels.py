@@ -192,5 +192,5 @@ KERNELS: dict[str, Callable[..., Node]] = {
     "cast": cast,
 }
 
-OWN_DTYPE = {"batch_norm": ("x",)}
+OWN_DTYPE = {"batch_norm": ("x", "side_input")}
 """Inputs whose dtype may differ from the others'."""

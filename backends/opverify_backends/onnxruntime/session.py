@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -100,4 +101,5 @@ def _to_array(value: Any) -> Array:
 
 
 def _gist(error: Exception) -> str:
-    return " ".join(str(error).split(" : ", 3)[-1].split())[-300:]
+    """Without the status code, and the C++ signature and condition that come before a kernel's message."""
+    return " ".join(re.split(r" : |was false\.", str(error))[-1].split())[:300]

@@ -1,5 +1,6 @@
 """Runs calls with one of TensorFlow's kernel libraries, and checks that it was that one."""
 
+import contextlib
 import functools
 
 import cachetools
@@ -10,7 +11,7 @@ from opverify.backend import Call, Description, Result, Unavailable, Unsupported
 from opverify.numerics.precision import Precision
 from opverify_backends import adapter
 from opverify_backends.tensorflow.kernels import KERNELS, OWN_DTYPE, check_values, forward
-from opverify_backends.tensorflow.program import Program
+from opverify_backends.tensorflow.program import Arrays, Program
 
 CACHED_PROGRAMS = 8
 _PREFIXES = {"XLA": "Xla", "oneDNN": "_Mkl"}
@@ -47,7 +48,12 @@ class TensorFlowBackend:
     def run(self, call: Call) -> Result:
         adapter.require_one_float_dtype(call, but=OWN_DTYPE.get(call.op, ()))
         check_values(call)
-        upstream = adapter.upstream_gradients(call, ["y"])
+        if upstream := adapter.upstream_gradients(call, ["y"]):
+            with contextlib.suppress(Unsupported):  # it may lack only the backward kernel
+                return self._run(call, upstream)
+        return self._run(call, {})
+
+    def _run(self, call: Call, upstream: Arrays) -> Result:
         key = (
             call.op,
             call.attrs,

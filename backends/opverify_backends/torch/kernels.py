@@ -182,8 +182,8 @@ KERNELS: dict[str, Kernel] = {
     "cast": cast,
 }
 
-OWN_DTYPE = dict.fromkeys(("batch_norm", "layer_norm", "group_norm"), ("x",))
+OWN_DTYPE = dict.fromkeys(("batch_norm", "layer_norm", "group_norm"), ("x", "side_input"))
 """Inputs whose dtype may differ from the others': PyTorch has kernels for 16-bit x beside float32."""
 
-WIDENED = {*adapter.REDUCTIONS, "layer_norm", "rms_norm", "gelu", "silu", "softplus"}
+WIDENED = {*adapter.REDUCTIONS, "rms_norm", "gelu", "silu", "softplus"}
 """Ops that are one kernel each way, in float32 throughout. The others round intermediates on some path."""
