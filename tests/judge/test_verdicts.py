@@ -241,3 +241,24 @@ def test_a_fast_tanh_fails_unless_declared():
     y = truth(call) * (1 + 5e-6 * normal(256, seed=1))
     assert cause(call, y) == "fast_function"
     assert verdict(call, y, {"function_bits": 16}) == "pass"
+
+
+def test_an_accumulator_may_start_at_the_bias():
+    a, b, bias = normal(4, 512, spread=1e-3), normal(512, 64, spread=1e-3), normal(64, mean=4)
+    y = np.add.accumulate([np.tile(bias, (4, 1)), *(np.outer(a[:, k], b[k]) for k in range(512))])[-1]
+    assert verdict(ops.prepare("matmul", {}, {"a": a, "b": b, "bias": bias}), y) == "pass"
+
+
+def test_a_gradient_may_be_taken_from_an_output_that_overflowed():
+    call = ops.prepare("exp", {}, {"x": np.float16([0, 11.5])}, {"y": np.float16([2, 0.25])})
+    assert [verdict(call, [1, np.inf], x=dx) for dx in ([2, np.inf], [np.inf, np.inf])] == ["pass", "fail"]
+
+
+def test_a_closed_form_gradient_may_drift_in_its_sum_of_equal_terms():
+    x, scale = normal(512, 16), normal(16, seed=1)
+    upstream = {"y": np.ones_like(x), "running_variance": normal(16, seed=2)}
+    call = ops.prepare(
+        "batch_norm", {"is_training": True}, {"x": x, "scale": scale, "offset": scale}, upstream
+    )
+    drift = (scale - np.cumsum(np.tile(scale, (512, 1)), 0)[-1] / 512) / np.sqrt(wide(x).var(0) + 1e-5)
+    assert verdict(call, x=ops.reference(call).gradients["x"] + drift) == "pass"

@@ -45,8 +45,31 @@ class Expectation:
 
     def under(self, envelope: Envelope, fault: Fault | None = None) -> dict[str, Target]:
         program = trace(self.call, fault, self.rounding.saves_narrower) if fault else self.program
+        noisy = program.run(envelope, feed(self.call))
+        targets = {path: self._target(path, tensor) for path, tensor in noisy.items()}
+        return targets | self._beside_overflowed_output(targets)
+
+    def _beside_overflowed_output(self, targets: dict[str, Target]) -> dict[str, Target]:
+        """Every framework takes the gradient of exp, pow and div from their output, infinite or not."""
+        y, specs = targets.get("outputs.y"), self.call.specs
+        if (
+            y is None
+            or y.format is None
+            or not trace(forward_only(self.call)).uses("exp", "expm1", "pow", "div")
+        ):
+            return {}
+        alike = [
+            path
+            for path in targets
+            if path.startswith("gradients") and specs[path].shape == specs["outputs.y"].shape
+        ]
+        if not alike or not (lost := np.isfinite(y.value) & (np.abs(y.value) > y.format.largest)).any():
+            return {}
         return {
-            path: self._target(path, noisy) for path, noisy in program.run(envelope, feed(self.call)).items()
+            path: dataclasses.replace(
+                targets[path], deviation=np.where(lost, np.inf, targets[path].deviation)
+            )
+            for path in alike
         }
 
     def _target(self, path: str, noisy: Noisy) -> Target:

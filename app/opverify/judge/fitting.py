@@ -65,8 +65,7 @@ class Residual:
         """Whether it is so near the reference that no fault could matter."""
         rounding, format = self._expectation.rounding, self.target.format
         floor = max(3 * rounding.accumulate.roundoff, 0.03 * format.roundoff if format else 0)
-        wide = min(rounding.storage.digits, rounding.compute.digits) >= rounding.accumulate.digits
-        return rms(self._excess) <= floor * rms(self.target.value) or (wide and score.rms_z < 0.5)
+        return rms(self._excess) <= floor * rms(self.target.value) or (rounding.is_wide and score.rms_z < 0.5)
 
     def misfit(self, actual: Array, centre: Array) -> float:
         return float(np.sum(np.square(self.target.centred_on(centre).excess(actual) / self._unit)))
@@ -109,6 +108,8 @@ class Residual:
         left = self.target.centred_on(faulty).excess(self.actual)
         # Any formula that cancels or saturates can land near zero.
         witnesses = (self._excess > 16 * left) & (np.abs(self.actual) > np.abs(self.target.value) / 16)
+        if self._expectation.rounding.is_wide:  # a value that is itself noise can be matched by other noise
+            witnesses &= np.abs(self.target.value) > self.target.deviation
         target, actual = self.target[witnesses], self.actual[witnesses]
         closeness = left[witnesses] + target.final_rounding(np.abs(actual))
         # One flipped kink can give an element or two a fault's value, to all the digits that the kernel

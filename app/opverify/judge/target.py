@@ -77,7 +77,7 @@ class Target:
         return FORMATS.get(self.dtype.name)
 
     def spacing(self, values: Array) -> Array:
-        return np.ones(values.shape) if self.format is None else self.format.spacing(values)
+        return np.asarray(self.format.spacing(values) if self.format else np.ones(values.shape))
 
     def error(self, actual: Array) -> Array:
         if self.value.dtype.kind == "f":

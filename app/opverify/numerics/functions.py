@@ -127,6 +127,13 @@ def allow(x: Value, magnitude: Operand, *, in_accumulator: bool = False) -> Valu
     return elementwise("allow", x, magnitude, in_accumulator=in_accumulator)
 
 
+def biased(products: Value, bias: Value | None, terms: int) -> Value:
+    """Adds a bias to sums of `terms` products. A kernel may start its accumulator at the bias instead."""
+    if bias is None:
+        return products
+    return allow(products + bias, bias * math.sqrt(terms), in_accumulator=True)
+
+
 def with_gradient(
     y: Value, sources: Sequence[Value], rule: Callable[[Value, Saved], Sequence[Value]]
 ) -> Value:

@@ -130,6 +130,11 @@ class Rounding:
         """Whether tensors saved in the storage format lose digits that the kernel computed."""
         return self.storage.digits < self.compute.digits
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether nothing is narrower than the accumulator."""
+        return min(self.storage.digits, self.compute.digits) >= self.accumulate.digits
+
     def flushes(self, format: Format) -> bool:
         return format.min_exponent <= -126 if self.flush_subnormals is None else self.flush_subnormals
 

@@ -92,7 +92,7 @@ def define(
     def gradient(g: Value, saved: f.Saved) -> list[Value]:
         # Fused kernels take exp(score − log-sum-exp) afresh, so the scores' errors no longer cancel.
         exponent = f.where(dead, 0.0, f.absolute(peak)) * math.sqrt(q.shape[3]) + math.log(keys + 1)
-        recomputed = f.allow(p, p * exponent, in_accumulator=True)
+        recomputed = p * f.exp(f.allow(constant(0.0).broadcast_to(peak.shape), exponent, in_accumulator=True))
         return [f.stored(recomputed * (g @ v.mT - steps.row_term(g, saved(y)))), recomputed.mT @ g]
 
     return f.with_gradient(y, [scores, v], gradient)

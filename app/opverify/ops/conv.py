@@ -63,8 +63,7 @@ def define(attrs: Attrs, x: Value, w: Value, bias: Value | None = None) -> Value
     y = (w.reshape(attrs.groups, w.shape[0] // attrs.groups, terms) @ columns).reshape(
         w.shape[0], batch, *positions
     )
-    if bias is not None:
-        y = y + bias.reshape(bias.size, *[1] * (y.ndim - 1))
+    y = f.biased(y, bias and bias.reshape(bias.size, *[1] * (y.ndim - 1)), terms)
     return windows.in_layout(y.moveaxis(0, 1), attrs.data_format)
 
 

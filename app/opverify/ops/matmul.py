@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from opverify.errors import InvalidCase, StrictModel
+from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.checks import broadcast, check_broadcasts_to, check_rank
 from opverify.ops.op import Extent, Fault, Input, Inputs, Op, Outputs
@@ -47,7 +48,7 @@ def define(attrs: Attrs, a: Value, b: Value, bias: Value | None = None) -> Value
     left = (a.mT if attrs.transpose_a and a.ndim > 1 else a).reshape(*shapes[0])
     right = (b.mT if attrs.transpose_b and b.ndim > 1 else b).reshape(*shapes[1])
     y = (left @ right).reshape(*_product_shape(attrs, a.shape, b.shape))
-    return y if bias is None else y + bias
+    return f.biased(y, bias, left.shape[-1])
 
 
 def extent(attrs: Attrs, inputs: Inputs, outputs: Outputs) -> Extent:
