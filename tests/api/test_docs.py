@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import opverify
 from opverify.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -33,7 +34,8 @@ def test_the_examples_of_the_api_page(service, tmp_path):
         "outputs.y": "pass",
         "gradients.x": "fail",
     }
-    *verified, ran = others
+    *verified, ran, job = others
+    assert opverify.Client(service.url).wait(job["id"]).verdict == "pass"
     assert [report["verdict"] for report in verified] == ["pass"] * 3
     assert ran["outputs"]["y"]["data"] == [6, 15]
 

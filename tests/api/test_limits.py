@@ -1,7 +1,10 @@
 import json
+import re
 import socket
 from contextlib import contextmanager
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.api.serving import refusal, serving
@@ -64,3 +67,13 @@ def test_a_full_house_is_told_to_retry_and_stalled_bodies_give_way(service):
 
 def test_a_compressed_body_is_refused(service):
     refusal(service.client.post("/v1/verify", content=b"\x1f\x8b", headers={"Content-Encoding": "gzip"}), 415)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads the peak memory from /proc")
+def test_a_large_json_body_is_not_parsed_in_the_service_itself(service):
+    process = psutil.Process(service.process.pid)
+    before = process.memory_info().rss
+    lists = b'{"op": "neg", "backend": "numpy", "inputs": {"x": [' + b"[]," * 1_500_000 + b"1]}}"
+    assert "ragged" in refusal(service.client.post("/v1/run", content=lists), 422)["detail"]
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
+    assert peak - before < 60 * MEBIBYTE  # the lists alone take 100

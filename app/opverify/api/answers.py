@@ -4,8 +4,15 @@ from collections.abc import AsyncIterator, Sequence
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
 
 _CHUNK = 1 << 20
+
+
+def as_json(answer: BaseModel, status: int = 200, location: str | None = None) -> Response:
+    """FastAPI's own serialising would turn a report's NaN into null."""
+    headers = {"Location": location} if location else None
+    return Response(answer.model_dump_json(), status, headers, "application/json")
 
 
 def send(pieces: Sequence[memoryview], media_type: str) -> Response:

@@ -58,7 +58,7 @@ def check(
     __tracebackhide__ = True
     sweep |= session.overrides
     folder = Path(sweep.pop("failures_dir", failures_dir))
-    found = ops.find(op)
+    found = ops.find(parse(SweepSpec, {"op": op}).op)
     framework = framework or ("torch" if frameworks.is_torch(fn, "nn.Module") else "numpy")
     kernel = Kernel(
         Signature(fn, "fn", found),

@@ -2,10 +2,13 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from opverify.judge.report import ResultReport, TensorReport
 from opverify.messages.answers import StoredReport
-from opverify.sweeps import Failure, SweepResult
+
+if TYPE_CHECKING:
+    from opverify.sweeps import Failure, SweepResult
 
 _WIDTH = 104
 _LABEL = 15
@@ -32,13 +35,13 @@ def result_text(result: ResultReport) -> str:
     return _laid_out([*causes, *_element_rows(result), *(("note", note) for note in result.notes)])
 
 
-def sweep_text(result: SweepResult, places: Sequence[Places] = ()) -> str:
+def sweep_text(result: "SweepResult", places: Sequence[Places] = ()) -> str:
     """`places` has an entry for each failure."""
     failures = [failure_text(result, *pair) for pair in zip(result.failures, places, strict=True)]
     return _joined(result.summary, *failures, caveats_text(result))
 
 
-def failure_text(sweep: SweepResult, failure: Failure, places: Places) -> str:
+def failure_text(sweep: "SweepResult", failure: "Failure", places: Places) -> str:
     count = len(failure.cases)
     heading = (
         f"{failure.kernel}: {failure.cause}, in {count} {'case' if count == 1 else 'cases'} "
@@ -54,7 +57,7 @@ def failure_text(sweep: SweepResult, failure: Failure, places: Places) -> str:
     return f"{heading}\n{_laid_out(rows, places)}"
 
 
-def caveats_text(result: SweepResult) -> str:
+def caveats_text(result: "SweepResult") -> str:
     rows = []
     if result.verdict in ("inconclusive", "unsupported"):
         rows += [("inconclusive", f"{it.label}: {it.summary}") for it in result.inconclusive[:_REMARKS_SHOWN]]
@@ -67,10 +70,11 @@ def caveats_text(result: SweepResult) -> str:
 
 def _cause_rows(result: ResultReport) -> Iterator[Row]:
     if not result.diagnoses:
-        yield "cause", f"It {result.summary}"
+        yield "cause", result.summary[0].upper() + result.summary[1:]
     for place, diagnosis in enumerate(result.diagnoses):
-        yield "or also" if place else "cause", f"{diagnosis.explanation} [{diagnosis.cause}]"
-        yield "", diagnosis.evidence
+        yield "also" if place else "cause", f"{diagnosis.explanation} [{diagnosis.cause}]"
+        if not place or diagnosis.evidence != result.diagnoses[place - 1].evidence:
+            yield "", diagnosis.evidence
 
 
 def _element_rows(result: ResultReport) -> Iterator[Row]:

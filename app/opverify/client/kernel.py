@@ -54,7 +54,7 @@ class Kernel:
     def run(self, call: Call, attrs: Mapping[str, Any], wanted: Collection[str], layout: Layout) -> Run:
         """Asks for the gradients of the inputs in `wanted`."""
         run = Run()
-        with self.framework.scope(call.first_input), np.errstate(all="ignore"), warnings.catch_warnings():
+        with self.framework.scope(call), np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # NaN and empty tensors are given on purpose
             try:
                 self._run(run, call, attrs, wanted, layout)

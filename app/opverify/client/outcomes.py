@@ -47,7 +47,11 @@ def conclude(result: SweepResult, evidence: Mapping[str, "Evidence"], folder: Pa
         return result
     smallest = [evidence[failure.report.id] for failure in result.failures]
     places = [
-        {**reproducers.save(folder, result.spec, failure, _case_file(found)), "report": found.url}
+        {
+            "hint": found.hint,
+            **reproducers.save(folder, result.spec, failure, _case_file(found)),
+            "report": found.url,
+        }
         for failure, found in zip(result.failures, smallest, strict=True)
     ]
     raised = next((found.error for found in smallest if found.error), None)

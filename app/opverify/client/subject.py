@@ -18,6 +18,11 @@ from opverify.workers.failures import Raised
 
 CONSTANTS = ("mean", "variance", "cos", "sin", "mask")
 """Inputs that kernels rarely differentiate, so their gradients are asked for only by name."""
+_ADMISSIONS = {
+    "tf32": 'If that is intended, give precision={"operands": "tf32"}.',
+    "narrow_accumulator": 'If that is intended, declare it, as in precision={"accumulate": "bfloat16"}.',
+    "narrow_precision": 'If that is intended, declare it, as in precision={"compute": "bfloat16"}.',
+}
 
 
 class Evidence(NamedTuple):
@@ -26,6 +31,7 @@ class Evidence(NamedTuple):
     case: Fields
     error: Exception | None
     url: str | None
+    hint: str | None
 
 
 @dataclass
@@ -53,7 +59,8 @@ class Subject:
         case = {"op": call.op, "attrs": trial.attrs, "inputs": call.inputs, "blind_spots": False}
         if plain.error:
             report = judge(call, {self.name: Entry(_absence(plain.error))})
-            self.evidence[report.id] = Evidence(case | {"grad_outputs": call.grad_outputs}, plain.error, None)
+            case["grad_outputs"] = call.grad_outputs
+            self.evidence[report.id] = Evidence(case, plain.error, None, self._error_hint(call, plain))
             return report
 
         strided = {layout: self.kernel.run(call, attrs, wanted, layout) for layout in self.layouts}
@@ -81,8 +88,19 @@ class Subject:
         changes = {"verdict": result.verdict, "summary": summary, "results": {self.name: result}, "pairs": []}
         report = Report(**dict(answer) | changes)
         if result.verdict != "pass":
-            self.evidence[report.id] = Evidence(case, error, answer.url if answer.case_url else None)
+            url = answer.url if answer.case_url else None  # the service sees no fault in a mutated input
+            hint = next((_ADMISSIONS.get(diagnosis.cause) for diagnosis in result.diagnoses), None)
+            self.evidence[report.id] = Evidence(case, error, url, hint)
         return report
+
+    def _error_hint(self, call: Call, run: Run) -> str | None:
+        if run.grad_outputs:
+            return "The backward pass raised this. To check the forward pass alone, give gradients=False."
+        if not all(x.size for x in call.inputs.values()):
+            return "If it is never given empty tensors, give empty=False."
+        if not self.kernel.framework.has_autodiff and isinstance(run.error, TypeError | AttributeError):
+            return 'It was given NumPy arrays. For other tensors, give framework="torch" or "jax".'
+        return None
 
     def _attrs(self, trial: Trial) -> dict[str, Any]:
         """Resolved, so that a kernel meets one spelling of each, except for what the user spelt out."""

@@ -77,7 +77,7 @@ class Transport:
             return ServiceError(f"{self.url} answered {status} {answer.reason_phrase}{place}.", status)
         problem = answer.json()
         field, detail = problem.get("field") or "", problem["detail"]
-        if status in (413, 422):
+        if status in (413, 422) or (status == 404 and field):
             return (LimitExceeded if status == 413 else InvalidCase)(field, detail.removeprefix(f"{field}: "))
         if status == 424:
             return BackendFailed(detail)

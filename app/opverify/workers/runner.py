@@ -1,5 +1,6 @@
 """Runs and judges cases. Its methods block, and any number of threads may call them."""
 
+import atexit
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -31,7 +32,8 @@ class Runner:
         from opverify.settings import Settings
         from opverify.workers.backends import Backends
 
-        return Backends(Settings())
+        atexit.register((backends := Backends(Settings())).close)
+        return backends
 
     def with_backends_chosen(self, case: Case) -> Case:
         """The case with its default spelt out, and every backend known to be available."""

@@ -1,9 +1,9 @@
 """The ops and the backends."""
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Response
 
 from opverify import ops
-from opverify.api.problems import documented
+from opverify.api.problems import documented, problem
 from opverify.api.state import ProbedRunner
 from opverify.errors import InvalidCase
 from opverify.messages.catalogue import BackendList, OpEntry, OpList
@@ -17,13 +17,13 @@ def list_ops(runner: ProbedRunner) -> OpList:
     return OpList.of(runner.backends.available())
 
 
-@router.get("/ops/{op}", responses=documented({404: "There is no such op."}))
-def get_op(op: str, runner: ProbedRunner) -> OpEntry:
+@router.get("/ops/{op}", response_model=OpEntry, responses=documented({404: "There is no such op."}))
+def get_op(op: str, runner: ProbedRunner) -> OpEntry | Response:
     """One op."""
     try:
         return OpEntry.of(ops.find(op), runner.backends.available())
     except InvalidCase as unknown:
-        raise HTTPException(404, str(unknown)) from None
+        return problem(404, str(unknown), unknown.field)
 
 
 @router.get("/backends")

@@ -8,6 +8,7 @@ from fastapi.responses import PlainTextResponse
 
 from opverify import sweeps
 from opverify.api import openapi
+from opverify.api.answers import as_json
 from opverify.api.problems import INTAKE_REFUSALS, documented
 from opverify.api.routes.reports import PageQuery
 from opverify.api.state import Admitted, TheRunner, TheScheduler, TheStore
@@ -27,14 +28,14 @@ class JobQuery(PageQuery):
 @router.post(
     "/sweeps",
     status_code=202,
+    response_model=Job,
     responses=INTAKE_REFUSALS,
     openapi_extra=openapi.json_body(SweepRequest, _EXAMPLE),
 )
-async def start_sweep(admission: Admitted, scheduler: TheScheduler, response: Response) -> Job:
+async def start_sweep(admission: Admitted, scheduler: TheScheduler) -> Response:
     """Starts a job that runs backends on generated cases, and shrinks those that fail."""
     job = await admission.process_json(SweepRequest, scheduler.submit)
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
-    return job
+    return as_json(job, 202, f"/v1/jobs/{job.id}")
 
 
 @router.get("/jobs", responses=documented({422: "A parameter is invalid."}))
@@ -43,17 +44,17 @@ def list_jobs(query: Annotated[JobQuery, Query()], store: TheStore) -> JobPage:
     return store.jobs.page(**dict(query))
 
 
-@router.get("/jobs/{id}", responses=_ABSENT)
-def get_job(id: str, store: TheStore) -> Job:
+@router.get("/jobs/{id}", response_model=Job, responses=_ABSENT)
+def get_job(id: str, store: TheStore) -> Response:
     """A job's progress, and once it has ended its result, grouped by cause."""
-    return store.jobs.get(id)
+    return as_json(store.jobs.get(id))
 
 
-@router.post("/jobs/{id}/cancel", responses=_ABSENT)
-def cancel_job(id: str, store: TheStore) -> Job:
+@router.post("/jobs/{id}/cancel", response_model=Job, responses=_ABSENT)
+def cancel_job(id: str, store: TheStore) -> Response:
     """Stops a job, and keeps what it has found. One that has ended stays as it is."""
     store.jobs.end(id, "cancelled")
-    return store.jobs.get(id)
+    return as_json(store.jobs.get(id))
 
 
 @router.get(

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import FileResponse
 
 from opverify.api import openapi
+from opverify.api.answers import as_json
 from opverify.api.problems import INTAKE_REFUSALS, documented
 from opverify.api.state import Admitted, TheSuites
 from opverify.messages.answers import StoredReport
@@ -20,12 +21,11 @@ _ABSENT = documented({404: "There is no such suite or case."})
 _RESULT = {"application/json": {"schema": {"$ref": "#/components/schemas/Candidate"}}, **openapi.CASE_FILE}
 
 
-@router.post("", status_code=201, openapi_extra=openapi.json_body(SweepSpec, _EXAMPLE))
-async def create_suite(admission: Admitted, suites: TheSuites, response: Response) -> Suite:
+@router.post("", status_code=201, response_model=Suite, openapi_extra=openapi.json_body(SweepSpec, _EXAMPLE))
+async def create_suite(admission: Admitted, suites: TheSuites) -> Response:
     """Fixes a sweep's cases: `max_cases` of them, or by default enough to try each hard kind once."""
     suite = await admission.process_json(SweepSpec, suites.create)
-    response.headers["Location"] = f"/v1/suites/{suite.id}"
-    return suite
+    return as_json(suite, 201, f"/v1/suites/{suite.id}")
 
 
 @router.get("/{id}", responses=_ABSENT)
@@ -47,9 +47,10 @@ async def get_suite_case(id: str, number: int, admission: Admitted, suites: TheS
 
 @router.put(
     "/{id}/results/{number}",
+    response_model=StoredReport,
     responses=_ABSENT,
     openapi_extra={"requestBody": {"required": True, "content": _RESULT}},
 )
-async def put_suite_result(id: str, number: int, admission: Admitted, suites: TheSuites) -> StoredReport:
+async def put_suite_result(id: str, number: int, admission: Admitted, suites: TheSuites) -> Response:
     """Judges one case's result: a safetensors file of `outputs.y`, `gradients.x` and so on, or JSON."""
-    return await admission.receive(partial(suites.judge, id, number))
+    return as_json(await admission.receive(partial(suites.judge, id, number)))

@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from opverify.backend import Call
 from opverify.client.layouts import Layout
 from opverify.errors import InvalidCase, unknown_name
 from opverify.tensors.dtypes import Array
@@ -23,7 +24,7 @@ class Framework(Protocol):
     has_autodiff: bool
     has_strides: bool
 
-    def scope(self, first_input: Array) -> Any:
+    def scope(self, call: Call) -> Any:
         """A context in which tensors are made and the kernel runs."""
 
     def tensor(self, values: Array, layout: Layout) -> Any:

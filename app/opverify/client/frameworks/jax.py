@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from opverify.backend import Call
 from opverify.client.frameworks import Pullback, Tensors
 from opverify.client.layouts import Layout
 from opverify.errors import InvalidCase
@@ -23,9 +24,11 @@ class Adapter:
         except RuntimeError as error:
             raise InvalidCase("device", f"got {device!r}, which JAX cannot use here: {error}") from None
 
-    def scope(self, first_input: Array) -> Any:
+    def scope(self, call: Call) -> Any:
         """Without 64-bit mode JAX narrows silently. With it, it promotes, so other dtypes go without."""
-        return jax.enable_x64(True) if first_input.itemsize == 8 else nullcontext()
+        dtypes = [spec.dtype for spec in (call.first_input, *call.outputs.values())]
+        dtypes += [x.dtype for x in call.inputs.values() if x.dtype.kind == "f"]
+        return jax.enable_x64(True) if any(dtype.itemsize == 8 for dtype in dtypes) else nullcontext()
 
     def tensor(self, values: Array, layout: Layout) -> Any:
         return jax.device_put(values.copy(), self._device)

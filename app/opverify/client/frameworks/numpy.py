@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from typing import Any
 
+from opverify.backend import Call
 from opverify.client.frameworks import Pullback, Tensors
 from opverify.client.layouts import Layout, lay_out
 from opverify.errors import InvalidCase
@@ -18,7 +19,7 @@ class Adapter:
         if device not in (None, "cpu"):
             raise InvalidCase("device", f'got {device!r}, but NumPy has only "cpu". Give a framework too.')
 
-    def scope(self, first_input: Array) -> Any:
+    def scope(self, call: Call) -> Any:
         return nullcontext()
 
     def tensor(self, values: Array, layout: Layout) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from opverify.backend import Call
 from opverify.client.frameworks import Pullback, Tensors
 from opverify.client.layouts import Layout, lay_out
 from opverify.errors import InvalidCase
@@ -21,7 +22,7 @@ class Adapter:
         except (RuntimeError, AssertionError) as error:
             raise InvalidCase("device", f"got {device!r}, which PyTorch cannot use here: {error}") from None
 
-    def scope(self, first_input: Array) -> Any:
+    def scope(self, call: Call) -> Any:
         return torch.inference_mode(False)
 
     def tensor(self, values: Array, layout: Layout) -> Any:
