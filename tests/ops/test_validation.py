@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -117,4 +120,16 @@ def test_each_example_runs(op):
     call = ops.prepare(op.name, *op.example())
     assert {name: y.shape for name, y in ops.reference(call).outputs.items()} == {
         name: spec.shape for name, spec in call.outputs.items()
+    }
+
+
+def test_the_ops_page_lists_every_input_and_attribute():
+    rows = re.findall(
+        r"^\| (`.*`) \| (`.*`) \|(.*)\|$", (Path(__file__).parents[2] / "docs/ops.md").read_text(), re.M
+    )
+    names = [[re.findall(r"`([\w{}]+\??)", cell) for cell in row] for row in rows]
+    documented = {op: (inputs, attrs) for listed, inputs, attrs in names for op in listed}
+    assert documented == {
+        op.name: ([given.name + "?" * given.optional for given in op.inputs], list(op.attrs.model_fields))
+        for op in ops.CATALOGUE.values()
     }
