@@ -1,4 +1,4 @@
-"""The results of ONNX Runtime and of ONNX's reference evaluator pass under the spellings, and so does a backend's."""
+"""The results of ONNX Runtime and of ONNX's reference evaluator pass, and so does a backend's."""
 
 import numpy as np
 import onnx

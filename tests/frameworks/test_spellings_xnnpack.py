@@ -1,4 +1,4 @@
-"""XNNPACK's own results, through LiteRT, pass under its spellings. LiteRT reaches neither the clamp nor the squares."""
+"""XNNPACK's own results pass under its spellings. LiteRT reaches neither the clamp nor the squares."""
 
 import numpy as np
 import pytest

@@ -10,6 +10,7 @@ import numpy as np
 
 from opverify.numerics import functions as f
 from opverify.numerics.autodiff import gradients
+from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope
 from opverify.numerics.graph import Value, constant
 from opverify.numerics.precision import Precision
@@ -21,6 +22,7 @@ from opverify.tensors.dtypes import Array
 
 AGREEMENT_Z = 4.0
 """How many standard deviations a saved value may lie from the one that backends recompute."""
+RUNS = 8
 
 
 def differentiate(forward: Callable[..., Values], upstream: Mapping[str, Value], **inputs: Value) -> Values:
@@ -46,23 +48,33 @@ def reading_saved(op: Op, read: Callable[..., Any]) -> Op:
     return dataclasses.replace(op, define=partial(read, op.define), faults=faults)
 
 
-def as_given(saved: Value, compute: Callable[[], Value]) -> Value:
-    """The saved value, with the gradient of the computation that it came from.
+def as_given(saved: Value, own: Value, twin: Value) -> Value:
+    """The saved value, with the gradient of `own`, which recomputes it.
 
-    The difference is zero, but carries the noise of two kernels: the one that saved it, and one that recomputes it.
+    `twin` is the same value, computed apart. Their difference is zero, but carries the noise of two kernels:
+    the one that saved the value, and one that recomputes it.
     """
-    own = compute()
-    return saved.reshape(*own.shape) + (own - f.stop_gradient(compute()))
+    return saved.reshape(*own.shape) + (own - f.stop_gradient(twin))
 
 
 def agrees(saved: Array, compute: Callable[[Value], Value], x: Array) -> bool:
     """Whether a kernel as precise as the backends could have computed `saved` from `x`."""
-    precision = Precision(compute="float64" if x.dtype == np.float64 else "float32")
+    rounding = Precision(compute="float64" if x.dtype == np.float64 else "float32").resolve(x.dtype)
     program = Program({"saved": compute(placeholders({"x": x})["x"])})
-    own = program.run(Envelope(precision.resolve(x.dtype)), {"x": x})["saved"]
+    own = program.run(Envelope(rounding), {"x": x})["saved"]
     given = saved.astype(np.float64).reshape(own.value.shape)
-    if (np.isfinite(given) != np.isfinite(own.value)).any():
-        return False
-    with np.errstate(all="ignore"):
-        z = np.fmax(np.abs(given - own.value) / np.sqrt(0.0 if own.variance is None else own.variance), 0)
+
+    def is_within(variance: Array | float) -> bool:
+        z = np.fmax(np.abs(given - own.value) / np.sqrt(variance), 0)
         return bool(z.max(initial=0) <= AGREEMENT_Z and np.linalg.norm(z) <= math.sqrt(z.size) + 2)
+
+    def squared_error(run: int) -> Array:
+        emulated = program.run(Emulation(rounding, range(run, run + 1)), {"x": x})["saved"]
+        return np.asarray(np.square(emulated - own.value))
+
+    variance = 0.0 if own.variance is None else own.variance
+    with np.errstate(all="ignore"):
+        # Sums of many equal terms, as after a relu, drift further than the envelope says.
+        return bool((np.isfinite(given) == np.isfinite(own.value)).all()) and (
+            is_within(variance) or is_within(variance + sum(map(squared_error, range(RUNS))) / RUNS)
+        )

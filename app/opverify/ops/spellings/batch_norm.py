@@ -42,8 +42,8 @@ class FusedAttrs(Pasted):
     is_training: bool = True
     reserve_space: Annotated[Literal["variance", "inverse_deviation"], AnyCase] = Field(
         "variance",
-        description="Not TensorFlow's. What reserve_space_2 holds in training: the biased variance, as on a CPU, "
-        "or 1/sqrt(variance + epsilon), as with cuDNN.",
+        description="Not TensorFlow's. What reserve_space_2 holds in training: the biased variance, "
+        "as on a CPU, or 1/sqrt(variance + epsilon), as with cuDNN.",
     )
 
     @property
@@ -132,15 +132,15 @@ def _fused(name: str, version: int, extended: bool = False) -> Spelling:
     result = "activation_mode(batch norm of x + side_input)" if extended else "the batch norm of x"
     return Spelling(
         name,
-        f"y = {result}. In training, batch_mean and batch_variance are the running statistics, the variance with "
-        "Bessel's correction, and reserve_space_1 and reserve_space_2 are the batch's own, without it. Otherwise "
-        "only y is judged; reserve_space_3 never is.",
+        f"y = {result}. In training, batch_mean and batch_variance are the running statistics, the variance "
+        "with Bessel's correction, and reserve_space_1 and reserve_space_2 are the batch's own, without "
+        "it. Otherwise only y is judged; reserve_space_3 never is.",
         BASE,
         fused,
         ExAttrs if extended else ForwardAttrs,
         (*required("x", "scale", "offset"), *optional("mean", "variance", *["side_input"] * extended)),
         ("y", *statistics, *opaque),
-        {"x": (2, 1, 2, 3), "scale": (3,), "offset": (3,)},
+        {"x": (2, 1, 2, 4), "scale": (4,), "offset": (4,)},
         {"activation_mode": "Relu"} if extended else {},
         check=partial(check_fused, 5 if version == 3 else 4),
         faults=_fused_faults,
@@ -249,8 +249,8 @@ SPELLINGS = [
     _fused("tf._FusedBatchNormEx", 3, extended=True),
     Spelling(
         "onnx.BatchNormalization",
-        "Y = the batch norm of X over axis 1. In training, running_* = momentum·input_* + (1 − momentum)·batch, "
-        "with no Bessel correction.",
+        "Y = the batch norm of X over axis 1. In training, running_* = momentum·input_* + (1 − "
+        "momentum)·batch, with no Bessel correction.",
         BASE,
         onnx,
         OnnxAttrs,
@@ -264,8 +264,8 @@ SPELLINGS = [
     ),
     Spelling(
         "torch.batch_norm",
-        "torch.nn.functional.batch_norm. In training, the outputs running_mean and running_var are those inputs "
-        "after their update.",
+        "torch.nn.functional.batch_norm. In training, the outputs running_mean and running_var are those "
+        "inputs after their update.",
         BASE,
         torch,
         TorchAttrs,

@@ -21,6 +21,18 @@ from opverify.ops.variations import differentiated_as, layout_misread, with_attr
 RESERVED = ("reserve_space_1", "reserve_space_2")
 
 
+def _reading(saved_mean: Value, saved_variance: Value, steps: Steps) -> Steps:
+    def mean(x: Value, axes: f.Axes) -> Value:
+        return as_given(saved_mean, steps.mean(x, axes), steps.mean(x, axes))
+
+    def variance(x: Value, centred: Value, axes: f.Axes) -> Value:
+        # Kernels leave out the variance's path through the mean, which is zero only about the true mean.
+        own = steps.variance(x, differentiated_as(centred, x), axes)
+        return as_given(saved_variance, own, steps.variance(x, x - saved_mean.reshape(*own.shape), axes))
+
+    return dataclasses.replace(steps, mean=mean, variance=variance)
+
+
 def _define(
     attrs: batch_norm.Attrs,
     *,
@@ -28,19 +40,11 @@ def _define(
     saved_mean: Value | None = None,
     saved_variance: Value | None = None,
     **inputs: Value,
-) -> Values:
+) -> Value | Values:
     """The catalogue's batch norm, which in training takes the saved statistics for the batch's."""
     if saved_mean is not None and saved_variance is not None:
-        own = steps
-        steps = dataclasses.replace(
-            own,
-            mean=lambda x, axes: as_given(saved_mean, lambda: own.mean(x, axes)),
-            # Kernels leave out the variance's path through the mean, which is zero only about the true mean.
-            variance=lambda x, centred, axes: as_given(
-                saved_variance, lambda: own.variance(x, differentiated_as(centred, x), axes)
-            ),
-        )
-    return partial(batch_norm.define, steps=steps)(attrs, **inputs)
+        steps = _reading(saved_mean, saved_variance, steps)
+    return BASE.define(attrs, steps=steps, **inputs)
 
 
 def _base_faults(attrs: batch_norm.Attrs, inputs: Inputs) -> Iterator[Fault]:
@@ -103,7 +107,8 @@ def _faults(attrs: FusedAttrs, inputs: Inputs, inherited: list[Fault]) -> Iterat
     if _unsupported(attrs, inputs):
         yield Fault(
             "saved_values_ignored",
-            "The statistics are recomputed from x, and the given reserve spaces, which differ from them, are ignored.",
+            "The statistics are recomputed from x, and the given reserve spaces, which differ from them, "
+            "are ignored.",
             "reserve spaces far from the statistics of x",
             without(translate, *RESERVED),
         )
@@ -133,8 +138,9 @@ def _spelling(name: str, version: int) -> Spelling:
     )
     return Spelling(
         name,
-        "The gradients of batch norm, with reserve_space_1 and reserve_space_2 as its mean and variance: the batch's "
-        "in training, where both may be left out, and else the population's. The other reserve spaces are ignored.",
+        "The gradients of batch norm, with reserve_space_1 and reserve_space_2 as its mean and variance: "
+        "the batch's in training, where both may be left out, and else the population's. The other reserve "
+        "spaces are ignored.",
         dataclasses.replace(BASE, define=_define, faults=_base_faults),
         translate,
         FusedAttrs,

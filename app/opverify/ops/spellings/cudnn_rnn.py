@@ -1,25 +1,25 @@
 """TensorFlow's cuDNN ops for recurrent networks, whose weights lie in one flat buffer."""
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import partial, reduce
+from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from opverify.errors import InvalidCase
-from opverify.numerics import functions as f
 from opverify.numerics.graph import Value, constant
 from opverify.ops.checks import AnyCase, check_rank, check_shapes
-from opverify.ops.op import Define, Fault, Input, Inputs
+from opverify.ops.op import Fault, Input, Inputs
 from opverify.ops.recurrent import network
 from opverify.ops.spellings.attributes import Pasted, TypeAttr, check_type, only
 from opverify.ops.spellings.backward import differentiate, reading_saved
+from opverify.ops.spellings.doubt import doubting
 from opverify.ops.spellings.recorder import SAVED
 from opverify.ops.spellings.recurrent import BASE, MAX_LAYERS, Dropout, check_no_dropout
 from opverify.ops.spellings.spelling import Kernel, Spelling, Translate, Values, optional, required
-from opverify.tensors.dtypes import Shape
+from opverify.tensors.dtypes import Array, Shape
 
 OUTPUTS = {"output": "y", "output_h": "h_n", "output_c": "c_n"}
 CELL_STATES = ("input_c", "output_c", "input_c_backprop", "output_c_backprop")
@@ -54,7 +54,7 @@ class _Network:
         self.skips = attrs.input_mode == "skip_input" or (attrs.input_mode == "auto_select" and fits)
 
     def packed(self, interleaved: bool = False) -> dict[str, Shape]:
-        """The parts of `params`, in order: the matrices of every layer and direction, and then their biases."""
+        """The parts of `params`, in order: the matrices of all layers and directions, then their biases."""
         rows, shapes = self.gates * self.hidden, dict[str, Shape]()
         for layer in range(self.layers):
             for suffix in (f"l{layer}{direction}" for direction in self.directions):
@@ -97,8 +97,8 @@ def _check(attrs: BackpropAttrs, inputs: Inputs) -> None:
     if attrs.rnn_mode == "lstm" and "input_c" not in inputs:
         raise InvalidCase("inputs.input_c", "is required when rnn_mode is lstm.")
     reason = (
-        f"the matrices and biases of {net.layers} {attrs.direction} {attrs.rnn_mode} layers of {net.hidden} units, "
-        f"{'without' if net.skips else 'with'} the first layer's input matrix"
+        f"the matrices and biases of {net.layers} {attrs.direction} {attrs.rnn_mode} layers "
+        f"of {net.hidden} units, {'without' if net.skips else 'with'} the first layer's input matrix"
     )
     check_shapes(inputs, {"params": (sum(map(math.prod, net.packed().values())),)}, reason)
     like_states = ("input_c", "output_h", "output_c", "output_h_backprop", "output_c_backprop")
@@ -158,37 +158,6 @@ def backprop(
     return {f"{name}_backprop": gradient for name, gradient in found.items()}
 
 
-def _typical(x: Value) -> Value:
-    return f.mean(f.where(f.equal(x, x), f.absolute(x), 0.0), tuple(range(x.ndim))).reshape()
-
-
-def _distance(saved: Value, own: Value) -> Value:
-    """The largest difference, relative to a typical value."""
-    gap = f.largest(
-        f.where(f.equal(own, own), f.absolute(saved - own), 0.0), tuple(range(own.ndim))
-    ).reshape()
-    return f.where(f.equal(gap, 0.0), 0.0, gap / _typical(own))
-
-
-def _doubting(define: Define, attrs: network.Attrs, **given: Value) -> Value | Values:
-    """Most of what cuDNN saves is opaque, so the truth cannot follow the saved outputs.
-
-    Instead each gradient is left in as much doubt as they lie from the true outputs.
-    """
-    saved = {name.removeprefix(SAVED): given.pop(name) for name in list(given) if name.startswith(SAVED)}
-    if not (saved := {name: x for name, x in saved.items() if x.size}):
-        return define(attrs, **given)
-
-    def doubted(g: Value, _: f.Saved) -> list[Value]:
-        on_the_kink = f.allow(constant(0.0), 1.0)  # where a gate gives zero, but its other side is right too
-        return [g + f.gate(distance * _typical(g), on_the_kink.broadcast_to(g.shape))]
-
-    outputs = define(attrs, **{name: f.with_gradient(x, [x], doubted) for name, x in given.items()})
-    assert isinstance(outputs, Mapping)
-    distance = reduce(Value.__add__, (_distance(x, outputs[name]) for name, x in saved.items()))
-    return outputs
-
-
 def _faults(
     translate: Translate, attrs: BackpropAttrs, inputs: Inputs, inherited: list[Fault]
 ) -> Iterator[Fault]:
@@ -197,7 +166,7 @@ def _faults(
         return
     yield Fault(
         "params_interleaved",
-        "The input params is read with each layer's biases after its own matrices, instead of after all matrices.",
+        "In params, each layer's biases are read after its own matrices instead of after all matrices.",
         "weights and biases of order 1",
         partial(translate, interleaved=True),
     )
@@ -220,15 +189,19 @@ _INPUTS = (
     *required("params"),
     Input("sequence_lengths", optional=True, kind="integer"),
 )
-_EXAMPLE = {"input": (3, 1, 2), "input_h": (1, 1, 2), "params": np.linspace(-1, 1, 36, dtype=np.float32)}
+_EXAMPLE: dict[str, Shape | Array] = {
+    "input": (3, 1, 2),
+    "input_h": (1, 1, 2),
+    "params": np.linspace(-1, 1, 36, dtype=np.float32),
+}
 _WORDS = {"bias_ih": "params' input bias", "bias_hh": "params' recurrent bias"}
 
 SPELLINGS = [
     Spelling(
         "tf.CudnnRNNV3",
-        "cuDNN's recurrent networks. params holds the input and the recurrent matrix of each layer and direction, "
-        "then their biases in the same order. reserve_space and host_reserved are ignored, as the cell states are "
-        "outside an LSTM.",
+        "cuDNN's recurrent networks. params holds the input and the recurrent matrix of each layer and "
+        "direction, then their biases in the same order. reserve_space and host_reserved are ignored, as "
+        "the cell states are outside an LSTM.",
         BASE,
         forward,
         Attrs,
@@ -243,9 +216,9 @@ SPELLINGS = [
     ),
     Spelling(
         "tf.CudnnRNNBackpropV3",
-        "The gradients of tf.CudnnRNNV3. Its outputs may be left out; if given, the gradients are granted as much "
-        "error as those have.",
-        reading_saved(BASE, _doubting),
+        "The gradients of tf.CudnnRNNV3. Its outputs may be left out; if given, the gradients are granted "
+        "an error in proportion to theirs.",
+        reading_saved(BASE, doubting),
         backprop,
         BackpropAttrs,
         (

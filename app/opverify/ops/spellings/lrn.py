@@ -60,7 +60,7 @@ def _reading_output(define: Define, attrs: lrn.Attrs, x: Value, saved_y: Value |
         return only_output(define(attrs, x=x))
 
     def scaled(x: Value, factor: Value) -> Value:
-        y = as_given(saved_y, lambda: f.stored(x * factor))
+        y = as_given(saved_y, f.stored(x * factor), f.stored(x * factor))
         return f.with_gradient(y, [x, factor], lambda g, saved: [g * saved(factor), g * (y / factor)])
 
     return only_output(define(attrs, x=x, scaled=scaled))
@@ -153,7 +153,8 @@ def _torch_faults(attrs: TorchAttrs, inputs: Inputs, inherited: list[Fault]) -> 
 SPELLINGS = [
     Spelling(
         "tf.LRN",
-        "output = input/(bias + alpha·Σ input²)^beta, over depth_radius channels to each side along the last axis.",
+        "output = input/(bias + alpha·Σ input²)^beta, over depth_radius channels to each side along the "
+        "last axis.",
         BASE,
         tensorflow,
         TensorFlowAttrs,
@@ -181,7 +182,8 @@ SPELLINGS = [
     ),
     Spelling(
         "onnx.LRN",
-        "Y = X/(bias + alpha/size·ΣX²)^beta, over size channels along axis 1. An even window's extra one is above.",
+        "Y = X/(bias + alpha/size·ΣX²)^beta, over size channels along axis 1. An even window's extra one "
+        "is above.",
         BASE,
         onnx,
         OnnxAttrs,
@@ -193,8 +195,8 @@ SPELLINGS = [
     ),
     Spelling(
         "torch.local_response_norm",
-        "output = input/(k + alpha/size·Σ input²)^beta, over size channels along axis 1. An even window's extra one "
-        "is below.",
+        "output = input/(k + alpha/size·Σ input²)^beta, over size channels along axis 1. An even window's "
+        "extra one is below.",
         BASE,
         torch,
         TorchAttrs,

@@ -105,7 +105,7 @@ def translate(mode: str, attrs: Attrs, kernel: Kernel, *, order: str = "", **inp
     def swapped(state: Value) -> Value:
         return state.transpose(1, 0, 2) if attrs.layout else state
 
-    # The catalogue runs in reverse only beside a forward pass, so a lone reverse one gets a twin that is not read.
+    # The catalogue runs in reverse only beside a forward pass, so a lone reverse one gets an unread twin.
     twinned = attrs.direction == "reverse"
     parts = {"weight_ih": inputs["W"], "weight_hh": inputs["R"]}
     if "B" in inputs:
@@ -142,14 +142,15 @@ def _faults(mode: str, attrs: Attrs, inputs: Inputs, inherited: list[Fault]) -> 
 
     for order, origin in {network.GATES[mode]: "PyTorch and cuDNN", **GATE_ORDERS[mode]}.items():
         if order != GATES[mode]:
-            explanation = f"The gates are read in the order {spelt(order)}, as in {origin}, instead of {spelt(GATES[mode])}."
+            read, right = spelt(order), spelt(GATES[mode])
+            explanation = f"The gates are read in the order {read}, as in {origin}, instead of {right}."
             yield Fault("gate_order", explanation, VARIED, partial(translate, mode, order=order))
     unfit = ["gate_order", *["directions_swapped"] * (attrs.directions == 1)]
     if _resets_first(attrs):
         unfit.append("gru_")  # these vary the catalogue's cell
         yield Fault(
             "gru_reset_after_product",
-            "The reset gate multiplies the recurrent product, as in PyTorch and cuDNN, but linear_before_reset is 0.",
+            "The reset gate multiplies the recurrent product, as in cuDNN, but linear_before_reset is 0.",
             VARIED,
             with_attrs(partial(translate, mode), linear_before_reset=True),
         )
@@ -191,8 +192,8 @@ SPELLINGS = [
     _spelling(
         "gru",
         GruAttrs,
-        "One GRU layer with the gates z, r, h. Unless linear_before_reset is 1, the reset gate multiplies the state "
-        "before the recurrent product; no backend runs that form.",
+        "One GRU layer with the gates z, r, h. Unless linear_before_reset is 1, the reset gate multiplies "
+        "the state before the recurrent product; no backend runs that form.",
         {"linear_before_reset": 1},
     ),
 ]

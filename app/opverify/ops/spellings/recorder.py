@@ -14,7 +14,7 @@ from opverify.ops.op import Inputs, Op, Outputs
 from opverify.tensors.dtypes import DType, Spec, is_float
 
 SAVED = "saved_"
-"""Starts the name of what a forward pass handed to a backward op. Only definitions read it: backends recompute it."""
+"""Starts the name of what a forward pass handed to a backward op. Backends recompute it instead."""
 
 
 def placeholders(arrays: Inputs) -> dict[str, Value]:

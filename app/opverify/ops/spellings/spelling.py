@@ -15,14 +15,15 @@ from opverify.tensors.dtypes import Array, Shape, Spec
 
 Values = dict[str, Value]
 Kernel = Callable[..., Values]
-"""`kernel(attrs, **inputs)` is the catalogue's op: its definition, a fault of it, or a backend. None is left out."""
+"""`kernel(attrs, **inputs)` is the catalogue's op: its definition, a fault of it, or a backend.
+An input that is None is left out."""
 Translate = Callable[..., Values]
 """`translate(attrs, kernel=kernel, **inputs)` gives the spelling's outputs, in the framework's order."""
 
 
 @dataclass(frozen=True)
 class Spelling:
-    """Its mapping is stated once, in `translate`. Shapes, dtypes, gradients, faults and backends' calls follow."""
+    """Its mapping is stated once, in `translate`. Shapes, gradients, faults and backends' calls follow."""
 
     name: str
     formula: str

@@ -76,8 +76,8 @@ def _spelling(mode: str, outputs: tuple[str, ...]) -> Spelling:
     weights = (len(network.GATES[mode]) * 2, 2)
     return Spelling(
         f"torch.{mode.upper()}",
-        f"torch.nn.{mode.upper()}, with its state_dict among the inputs. lengths stands for a PackedSequence, "
-        "whose output is padded back to the length of input.",
+        f"torch.nn.{mode.upper()}, with its state_dict among the inputs. lengths stands for a "
+        "PackedSequence, whose output is padded back to the length of input.",
         BASE,
         partial(translate, mode),
         Attrs,

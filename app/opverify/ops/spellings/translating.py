@@ -106,7 +106,7 @@ class _Translation:
         return {name: np.asarray(convert(x[0], like[name].dtype), order="C") for name, x in arrays.items()}
 
     def _declared(self, precision: Precision) -> Precision:
-        """Where the translation does arithmetic on a backend's tensors, they are intermediates in their dtype."""
+        """The tensors that the translation does arithmetic on are intermediates, rounded to their dtype."""
         steps = ancestry(self._results.values())
         dtypes = [dtype_of(step) for step in steps if step.primitive in ROUNDING]
         formats = [FORMATS[dtype.name] for dtype in dtypes if dtype is not None and dtype.name in FORMATS]

@@ -164,7 +164,8 @@ def _pool_faults(attrs: PoolAttrs, inputs: Inputs, inherited: list[Fault]) -> It
 def _pool(name: str, base: str, kind: str) -> Spelling:
     return Spelling(
         name,
-        f"output = the {kind} of input over the one or two axes before its last, clamped to output_min and output_max.",
+        f"output = the {kind} of input over the one or two axes before its last, clamped to output_min and "
+        "output_max.",
         BASES[base],
         pool,
         PoolAttrs,
@@ -180,7 +181,8 @@ def _pool(name: str, base: str, kind: str) -> Spelling:
 SPELLINGS = [
     Spelling(
         "xnn.static_reduce",
-        "output = the sum, mean, max or min of input, or the sum or mean of its squares, over reduction_axes.",
+        "output = the sum, mean, max or min of input, or the sum or mean of its squares, over "
+        "reduction_axes.",
         BASES["reduce"],
         static_reduce,
         ReduceAttrs,
