@@ -127,6 +127,7 @@ def test_a_baseline_replaces_the_reference():
         "same": "pass",
         "new": "fail",
     }
+    assert report.results["old"].notes[0].startswith("Against the float64 reference, this baseline fails")
     with pytest.raises(InvalidCase, match="did you mean 'old'"):
         judge(NEGATE, {"old": WRONG}, Options(baseline="odl"))
 

@@ -11,8 +11,8 @@ from opverify import cases
 from opverify.cases import paths
 from opverify.errors import InvalidCase, LimitExceeded
 from opverify.jobs import steps
-from opverify.judge.examiner import listed
 from opverify.judge.report import Verdict
+from opverify.judge.wording import listed
 from opverify.messages.answers import StoredReport
 from opverify.messages.history import report_links
 from opverify.messages.suites import Finding, Suite

@@ -10,10 +10,11 @@ import numpy as np
 from opverify.backend import Call, Description, Result
 from opverify.errors import InvalidCase, unknown_name
 from opverify.judge.blind_spots import blind_spots
-from opverify.judge.examiner import Examiner, listed
+from opverify.judge.examiner import Examiner
 from opverify.judge.metrics import compare_pair
 from opverify.judge.options import BLIND_SPOT_WORK, Options
 from opverify.judge.report import Pair, Report, ResultReport, Verdict
+from opverify.judge.wording import case_summary
 from opverify.ops import cost
 
 
@@ -41,6 +42,10 @@ def judge(call: Call, entries: Mapping[str, Entry], options: Options | None = No
     with np.errstate(all="ignore"):
         examiner = Examiner(call, options.tolerance, _baseline(entries, options.baseline))
         reports = {name: _report(examiner, entry) for name, entry in entries.items()}
+        if options.baseline and (own := Examiner(call).examine(results[options.baseline])).verdict == "fail":
+            reports[options.baseline].notes.append(
+                f"Against the float64 reference, this baseline {own.summary}"
+            )
         pairs = list(_pairs(examiner, results))
         wanted = cost(call).work <= BLIND_SPOT_WORK if options.blind_spots is None else options.blind_spots
         # The case is as blind as it is for the user's own kernel, if there is one.
@@ -59,7 +64,7 @@ def judge(call: Call, entries: Mapping[str, Entry], options: Options | None = No
     )
     return Report(
         verdict=verdict,
-        summary=_summary(verdict, reports, options),
+        summary=case_summary(verdict, reports, options.baseline),
         op=call.op,
         attrs=call.attrs.model_dump(mode="json"),
         results=reports,
@@ -98,24 +103,3 @@ def _pairs(examiner: Examiner, results: Mapping[str, Result]) -> Iterator[Pair]:
         targets = examiner.suspects(results[a].precision).expectation.targets
         for path in (path for path in tensors[a] if path in tensors[b]):
             yield compare_pair((a, b), path, tensors[a][path], tensors[b][path], targets[path])
-
-
-def _summary(verdict: Verdict, reports: Mapping[str, ResultReport], options: Options) -> str:
-    def named(wanted: Verdict) -> list[str]:
-        return [name for name, report in reports.items() if report.verdict == wanted]
-
-    if not reports:
-        return "No backend is available, and there is no candidate."
-    first, *others = named(verdict)
-    clauses = [] if verdict == "pass" else [f"{first} {reports[first].summary.rstrip('.')}"]
-    if others and verdict != "pass":
-        clauses.append(f"the verdict is also {verdict} for {listed(others)}")
-    if passed := named("pass"):
-        against = f" against {options.baseline}" if options.baseline else ""
-        clauses.append(f"{listed(passed)} {'passes' if len(passed) == 1 else 'pass'}{against}")
-    clauses += [
-        f"{name} left out {listed(report.omitted, most=12)}"
-        for name, report in reports.items()
-        if report.omitted
-    ]
-    return "; ".join(clauses) + "."

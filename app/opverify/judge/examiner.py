@@ -1,14 +1,13 @@
 """The verdict on one result."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from opverify.backend import Call, Result
-from opverify.judge import fitting
+from opverify.judge import fitting, wording
 from opverify.judge.diagnosis import diagnose, unexplained
 from opverify.judge.expectation import Expectation
 from opverify.judge.failure import Failure
@@ -16,25 +15,11 @@ from opverify.judge.metrics import describe
 from opverify.judge.options import Tolerance
 from opverify.judge.report import Diagnosis, ResultReport, TensorReport, Verdict
 from opverify.judge.suspects import Suspects
-from opverify.judge.target import MAX_Z, Score, Target, rms, sample, widened
+from opverify.judge.target import Comparison, Target, widened
 from opverify.judge.ties import Ties
+from opverify.judge.weakness import weakness
 from opverify.numerics.precision import Precision, Rounding
-from opverify.ops.common_faults import unchanged
 from opverify.tensors.dtypes import Array, Spec
-
-CHAOTIC_SHARE = 0.1
-
-
-class Comparison(NamedTuple):
-    """Flat tensors against their targets, element by element."""
-
-    tensors: dict[str, Array]
-    targets: dict[str, Target]
-    scores: dict[str, Score]
-
-    @property
-    def failed(self) -> list[str]:
-        return [path for path, score in self.scores.items() if not score.passes]
 
 
 class Examiner:
@@ -93,150 +78,65 @@ class Examiner:
 
     def examine(self, result: Result) -> ResultReport:
         suspects = self.suspects(result.precision)
-        expectation = suspects.expectation
-        comparison = self.compare(self.well_shaped(result), expectation)
-        reasons = {path: _reason(comparison.scores[path], self._rule) for path in comparison.failed}
-        diagnoses = self._diagnoses(suspects, comparison) if reasons else []
-        if self.fits_faults and not reasons:
-            unclean = fitting.residuals(expectation, comparison.tensors, comparison.scores)
-            convictions = sorted(
-                fitting.convictions(suspects, unclean), key=lambda conviction: round(conviction.remaining, 3)
-            )
-            reasons = dict.fromkeys(
-                (conviction.path for conviction in convictions),
-                "Its error is small, but is a pattern rather than noise.",
-            )
-            diagnoses = [conviction.diagnosis for conviction in convictions[:1]]
-        tensors = {}
+        comparison = self.compare(self.well_shaped(result), suspects.expectation)
+        reasons, diagnoses = self._findings(suspects, comparison)
+        tensors, notes = {}, list[str]()
         for path, given in result.tensors.items():
             spec = Spec(given.shape, given.dtype)
             if path in comparison.scores:
-                tensors[path] = describe(
-                    comparison.tensors[path],
-                    spec,
-                    comparison.targets[path],
-                    comparison.scores[path],
-                    reasons.get(path),
-                )
+                actual, target = comparison.tensors[path], comparison.targets[path]
+                tensors[path] = describe(actual, spec, target, comparison.scores[path], reasons.get(path))
+                notes += wording.notes(path, tensors[path], actual, target)
             else:
-                reason = (
-                    f"{path} has shape {list(spec.shape)}, but must have {list(self.call.specs[path].shape)}."
-                )
-                tensors[path] = TensorReport(
-                    verdict="fail", reason=reason, dtype=spec.dtype.name, shape=list(spec.shape)
-                )
-                diagnoses.insert(
-                    0,
-                    Diagnosis(
-                        cause="wrong_shape",
-                        explanation=reason,
-                        evidence="No element was compared.",
-                        tensors=[path],
-                    ),
-                )
-        verdict, summary = self._verdict(tensors, diagnoses, comparison, expectation)
-        if verdict == "inconclusive":
+                tensors[path], diagnosis = _misshapen(path, spec, self.call.specs[path])
+                diagnoses.insert(0, diagnosis)
+        verdict: Verdict
+        if failed := [path for path, tensor in tensors.items() if tensor.verdict == "fail"]:
+            verdict, summary = "fail", wording.failure_summary(failed, diagnoses)
+        elif flaw := weakness(comparison, suspects.expectation):
+            verdict, summary = (
+                "inconclusive",
+                f"is inconclusive: nothing is wrong, but on these inputs {flaw}.",
+            )
             tensors = {
                 path: tensor.model_copy(update={"verdict": verdict}) for path, tensor in tensors.items()
             }
+        else:
+            verdict, summary = "pass", "passes."
         return ResultReport(
             verdict=verdict,
             summary=summary,
             diagnoses=diagnoses,
             tensors=tensors,
             omitted=[path for path in self.call.specs if path not in tensors],
-            notes=list(self._notes(tensors, comparison)),
-            precision=expectation.rounding.declared(),
+            notes=notes,
+            precision=suspects.expectation.rounding.declared(),
         )
 
-    def _diagnoses(self, suspects: Suspects, comparison: Comparison) -> list[Diagnosis]:
-        roundoff = suspects.expectation.rounding.compute.roundoff
+    def _findings(self, suspects: Suspects, comparison: Comparison) -> tuple[dict[str, str], list[Diagnosis]]:
+        """The test that each wrong tensor failed, and the causes."""
         tensors, targets, scores = comparison
-        failures = [
-            Failure(self.call, path, tensors[path], targets[path], scores[path], roundoff)
-            for path in comparison.failed
-        ]
-        passed = {path: targets[path] for path in tensors if path not in comparison.failed}
-        return [unexplained(failures[0])] if self._baseline else diagnose(suspects, failures, passed)
-
-    def _verdict(
-        self,
-        tensors: Mapping[str, TensorReport],
-        diagnoses: list[Diagnosis],
-        comparison: Comparison,
-        expectation: Expectation,
-    ) -> tuple[Verdict, str]:
-        if failed := [path for path, tensor in tensors.items() if tensor.verdict == "fail"]:
-            word, rest = diagnoses[0].explanation.split(" ", 1)
-            alike = [d.cause.replace("_", " ") for d in diagnoses[1:] if diagnoses[0].cause != "wrong_shape"]
-            rest = f"{rest[:-1]} (or, alike on these inputs: {', '.join(alike)})." if alike else rest
-            return "fail", f"fails at {listed(failed)}: {word.lower() if word.istitle() else word} {rest}"
-        if weakness := next(self._weaknesses(comparison, expectation), None):
-            return "inconclusive", f"is inconclusive: nothing is wrong, but {weakness}."
-        return "pass", "passes."
-
-    def _weaknesses(self, comparison: Comparison, expectation: Expectation) -> Iterator[str]:
-        targets = {path: comparison.targets[path] for path in comparison.tensors}
-        zeros = {path: np.broadcast_to(0.0, target.value.shape) for path, target in targets.items()}
-        idle = {
-            path: given.reshape(-1) for path in targets if (given := unchanged(self.call, path)) is not None
-        }
-        for name, stand_in in (("zeros", zeros), ("the input, returned unchanged,", zeros | idle)):
-            if _would_pass(stand_in, targets):
-                yield f"on these inputs {name} would pass too"
-        main = f"outputs.{self.call.main_output}"
-        is_output = main in targets and not targets[main].is_gradient  # true gradients are often zero
-        if is_output and _is_swamped(comparison.tensors[main], targets[main]):
-            yield f"on these inputs rounding may be, and here is, as large as {main} itself"
-        for path, target in targets.items() if expectation.program.has_feedback else ():
-            if target.value.size and np.isinf(target.deviation).mean() > CHAOTIC_SHARE:
-                yield f"on these inputs the loop amplifies rounding until it swamps {path}"
-
-    def _notes(self, tensors: Mapping[str, TensorReport], comparison: Comparison) -> Iterator[str]:
-        for path, actual in comparison.tensors.items():
-            target, report = comparison.targets[path], tensors[path]
-            if report.dtype != target.dtype.name:
-                yield f"{path} is {report.dtype}, and was judged as the {target.dtype} that the op returns."
-            if report.unjudged:
-                yield (
-                    f"{report.unjudged} elements of {path} were not judged: a right kernel could give "
-                    "anything there, as after an overflow."
-                )
-            if target.format and target.latitude and not actual.all():
-                size = np.abs(target.value[actual == 0])
-                if flushed := np.count_nonzero(
-                    (size < target.latitude) & (size > target.latitude * target.format.roundoff)
-                ):
-                    yield f"{flushed} subnormal elements of {path} were flushed to zero, which is accepted."
+        if failed := comparison.failed:
+            roundoff = suspects.expectation.rounding.compute.roundoff
+            failures = [Failure(self.call, p, tensors[p], targets[p], scores[p], roundoff) for p in failed]
+            passed = {path: targets[path] for path in tensors if path not in failed}
+            reasons = {path: wording.failed_test(scores[path], targets[path]) for path in failed}
+            return reasons, [unexplained(failures[0])] if self._baseline else diagnose(
+                suspects, failures, passed
+            )
+        if not self.fits_faults:
+            return {}, []
+        found = fitting.convictions(suspects, fitting.residuals(suspects.expectation, tensors, scores))
+        convictions = sorted(found, key=lambda conviction: round(conviction.remaining, 3))
+        reasons = {c.path: "Its error is small, but is a pattern rather than noise." for c in convictions}
+        return reasons, [conviction.diagnosis for conviction in convictions[:1]]
 
 
-def _would_pass(stand_in: Mapping[str, Array], targets: Mapping[str, Target]) -> bool:
-    """Whether it passes without being the exact answer."""
-    pairs = [(stand_in[path], target) for path, target in targets.items()]
+def _misshapen(path: str, given: Spec, expected: Spec) -> tuple[TensorReport, Diagnosis]:
+    reason = f"{path} has shape {list(given.shape)}, but must have {list(expected.shape)}."
     return (
-        all(target[sample(x.size)].score(x[sample(x.size)]).passes for x, target in pairs)
-        and all(target.score(x).passes for x, target in pairs)
-        and not all(np.array_equal(widened(x), target.value, equal_nan=True) for x, target in pairs)
+        TensorReport(verdict="fail", reason=reason, dtype=given.dtype.name, shape=list(given.shape)),
+        Diagnosis(
+            cause="wrong_shape", explanation=reason, evidence="No element was compared.", tensors=[path]
+        ),
     )
-
-
-def _is_swamped(actual: Array, target: Target) -> bool:
-    seen = sample(actual.size)
-    seen = seen[np.isfinite(target.deviation[seen])]
-    size = rms(widened(target.value[seen]))
-    return (
-        not target.rule and actual.size > 1 and size > 0 and rms(target[seen].excess(actual[seen])) > size / 2
-    )
-
-
-def _reason(score: Score, rule: Tolerance | None) -> str:
-    if score.max_z <= MAX_Z:
-        return f"On the whole its error is {score.rms_z:.1f} times the most that rounding gives."
-    count = np.count_nonzero(score.z > MAX_Z)
-    limit = "the given tolerance allows" if rule else "rounding explains"
-    return f"{count} of its {score.z.size} elements {'is' if count == 1 else 'are'} further off than {limit}."
-
-
-def listed(names: list[str], most: int = 4) -> str:
-    shown = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

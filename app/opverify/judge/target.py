@@ -140,3 +140,15 @@ class Target:
         rms_z = math.sqrt(np.mean(np.square(z), dtype=np.float64)) if max_z else 0.0
         independent = max(min(self.independent, actual.size), 1)
         return Score(z, max_z, rms_z, math.inf if self.rule else RMS_Z * (1 + 3.5 / math.sqrt(independent)))
+
+
+class Comparison(NamedTuple):
+    """Flat tensors against their targets, by path."""
+
+    tensors: dict[str, Array]
+    targets: dict[str, Target]
+    scores: dict[str, Score]
+
+    @property
+    def failed(self) -> list[str]:
+        return [path for path, score in self.scores.items() if not score.passes]

@@ -225,14 +225,15 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         varied,
         Steps(scaled=lambda scores, scale: differentiated_as(scores * scale, scores)),
     )
-    for index, name in ((0, "first"), (-1, "last")) if key_heads < heads else ():
-        explanation = f"A shared key head's gradient comes from its {name} query head alone."
-        yield _varied(
-            "gradient_not_accumulated",
-            explanation,
-            varied,
-            Steps(share_heads=partial(_shared_forward_only, index)),
-        )
+    if key_heads < heads:
+        for index, name in ((0, "first"), (-1, "last")):
+            explanation = f"A shared key head's gradient comes from its {name} query head alone."
+            yield _varied(
+                "gradient_not_accumulated",
+                explanation,
+                varied,
+                Steps(share_heads=partial(_shared_forward_only, index)),
+            )
     if 1 < key_heads < heads:
         explanation = "Query head h uses key head h mod Hkv instead of h // (H/Hkv)."
         yield _varied(

@@ -68,14 +68,15 @@ def _binary(name: str, formula: str, function: Function, kind: Kind = "number") 
                 "an operand that is broadcast",
                 lambda attrs, a, b: function(_unreduced(b, a), _unreduced(a, b)),
             )
-        for epsilon in GUARDS if name == "div" else ():
-            explanation = f"An epsilon of {epsilon:g} is added to the divisor."
-            yield Fault(
-                "epsilon_in_denominator",
-                explanation,
-                "tiny divisors",
-                with_input(define, partial(operator.add, epsilon), "b"),
-            )
+        if name == "div":
+            for epsilon in GUARDS:
+                explanation = f"An epsilon of {epsilon:g} is added to the divisor."
+                yield Fault(
+                    "epsilon_in_denominator",
+                    explanation,
+                    "tiny divisors",
+                    with_input(define, partial(operator.add, epsilon), "b"),
+                )
 
     inputs = (Input("a", kind=kind), Input("b", kind=kind))
     return Op(

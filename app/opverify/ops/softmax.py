@@ -108,15 +108,16 @@ def row_faults(logarithm: bool, n: int) -> Iterator[Fault]:
             partial(_padded, logarithm, padded - n),
         )
     yield from online_faults(lambda attrs, x: finish(softmax(attrs, x)), n)
-    for epsilon in (0.0, 1e-12, 1e-9, 1e-8, 1e-7, 1e-6) if logarithm else ():
-        guard = f" plus {epsilon:g}" if epsilon else ""
-        yield Fault(
-            "log_of_softmax",
-            f"The logarithm is taken of the probabilities{guard}, which loses the small ones.",
-            "logits that lie 100 or more apart",
-            partial(_log_of_softmax, epsilon),
-            partial(Overflowing, "float32"),
-        )
+    if logarithm:
+        for epsilon in (0.0, 1e-12, 1e-9, 1e-8, 1e-7, 1e-6):
+            guard = f" plus {epsilon:g}" if epsilon else ""
+            yield Fault(
+                "log_of_softmax",
+                f"The logarithm is taken of the probabilities{guard}, which loses the small ones.",
+                "logits that lie 100 or more apart",
+                partial(_log_of_softmax, epsilon),
+                partial(Overflowing, "float32"),
+            )
 
 
 def _log_of_softmax(epsilon: float, attrs: AxisAttrs, x: Value) -> Value:

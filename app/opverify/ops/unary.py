@@ -82,7 +82,9 @@ def _step(x: Value) -> Value:
 
 
 def _unary(name: str, formula: str, function: Function, *faults: Fault, kind: Kind = "float") -> Op:
-    known = lambda attrs, inputs: faults if inputs["x"].dtype.kind not in "iu" else ()  # noqa: E731
+    def known(attrs: Any, inputs: Inputs) -> tuple[Fault, ...]:
+        return () if inputs["x"].dtype.kind in "iu" else faults
+
     return Op(
         name,
         f"y = {formula}.",

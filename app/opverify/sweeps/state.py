@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Literal, get_args
 
-from opverify.judge.examiner import listed
 from opverify.judge.report import Record, Verdict
+from opverify.judge.wording import listed
 from opverify.sweeps.coverage import Coverage
 from opverify.sweeps.results import Failure, KernelTally, OpenBlindSpot, Remark, Stop, SweepResult
 from opverify.sweeps.shrinking import Search

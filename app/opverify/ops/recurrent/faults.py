@@ -219,9 +219,10 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             with_input(define, partial(regated, right, read), *named("weight", "bias")),
         )
     yield from {"lstm": _lstm_faults(), "gru": _gru_faults()}.get(attrs.mode, ())
-    for slope in (0.2, 1 / 6, 0.25) if len(right) > 1 else ():
-        explanation = f"The gates use the hard sigmoid clip({slope:.3g}·x + 0.5)."
-        yield Fault("hard_sigmoid", explanation, VARIED, arithmetic=partial(hard_sigmoid, slope))
+    if len(right) > 1:
+        for slope in (0.2, 1 / 6, 0.25):
+            explanation = f"The gates use the hard sigmoid clip({slope:.3g}·x + 0.5)."
+            yield Fault("hard_sigmoid", explanation, VARIED, arithmetic=partial(hard_sigmoid, slope))
     for prefixes in (("bias_hh",), ("bias_ih",), ("h0", "c0"), ("c0",), ("h0",)):
         if len(names := named(*prefixes)) >= len(prefixes):
             cause = "bias_ignored" if "bias" in prefixes[0] else "initial_state_ignored"
