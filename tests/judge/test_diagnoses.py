@@ -130,3 +130,10 @@ def test_blind_spots_are_found_unasked_only_in_small_cases():
         False,
         True,
     ]
+
+
+def test_an_infinity_in_float16_is_put_down_to_overflow_before_any_other_fault():
+    call = ops.prepare("global_avg_pool", {}, {"x": normal(2, 100, 3, dtype="float16", mean=1000)})
+    assert cause(call, np.full((2, 3), np.inf)) == "intermediate_overflow"
+    call = ops.prepare("log", {}, {"x": np.float16([1e-5, 1])}, {"y": np.float16([0.01, 1])})
+    assert cause(call, x=[np.inf, 1]) == "intermediate_overflow"

@@ -35,11 +35,16 @@ def diagnose(
         {} if not worst.target.is_gradient else {p: t for p, t in passed.items() if not t.is_gradient}
     )
     whole, backward_only = _reproduced(suspects, leading, right_outputs)
+    overflow = _seen(worst, _overflow(suspects.expectation, worst))
+    if whole and whole[0].cause not in ("intermediate_overflow", "max_not_subtracted"):
+        whole = (
+            overflow + whole
+        )  # infinities look alike whatever fault made them, and overflow is the likeliest
     found = (
         whole
         or _seen(worst, exact_symptom(worst))
+        or overflow
         or backward_only
-        or _seen(worst, _overflow(suspects.expectation, worst))
         or _seen(worst, _unstable(suspects, worst))
         or _seen(worst, loose_symptom(worst))
         or _seen(worst, _narrow(suspects.expectation, worst))
@@ -106,20 +111,16 @@ def _seen(failure: Failure, symptom: Symptom | None) -> list[Diagnosis]:
 
 
 def _overflow(expectation: Expectation, failure: Failure) -> Symptom | None:
-    if expectation.rounding.storage.name != "float16":
+    """Infinities where the answer is finite, or NaN and zeros that depend on a value beyond float16's range.
+    """
+    actual, expected = widened(failure.actual[failure.wrong]), failure.target.value[failure.wrong]
+    lost = (~np.isfinite(actual) | (actual == 0)) & np.isfinite(expected)
+    if expectation.rounding.storage.name != "float16" or lost.mean() <= 0.5:
         return None
-    in_float16 = expectation.under(Envelope(expectation.rounding, FORMATS["float16"].largest))
-    tainted, values = (
-        np.isinf(in_float16[failure.path].deviation[failure.wrong]),
-        widened(failure.actual[failure.wrong]),
-    )
-    lost = ~np.isfinite(values) | (values == 0)
-    if lost.mean() > 0.5 and tainted.mean() > 0.5:
-        return (
-            "intermediate_overflow",
-            "An intermediate overflows float16, though the answer is representable.",
-        )
-    return None
+    in_float16 = expectation.under(Envelope(expectation.rounding, FORMATS["float16"].largest))[failure.path]
+    if np.mean(np.isinf(actual) | np.isinf(in_float16.deviation[failure.wrong])) <= 0.5:
+        return None
+    return "intermediate_overflow", "An intermediate overflows float16, though the answer is representable."
 
 
 def _unstable(suspects: Suspects, failure: Failure) -> Symptom | None:

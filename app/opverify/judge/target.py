@@ -77,13 +77,13 @@ class Target:
         return FORMATS.get(self.dtype.name)
 
     def spacing(self, values: Array) -> Array:
-        return np.asarray(self.format.spacing(values) if self.format else np.ones(values.shape))
+        return self.format.spacing(values) if self.format else np.ones(values.shape)
 
     def error(self, actual: Array) -> Array:
         if self.value.dtype.kind == "f":
             return np.asarray(np.abs(widened(actual) - self.value))
         # Integers past 2^53 can differ though their float64 values do not.
-        return np.maximum(np.abs(widened(actual) - widened(self.value)), actual != self.value)
+        return np.asarray(np.maximum(np.abs(widened(actual) - widened(self.value)), actual != self.value))
 
     def final_rounding(self, size: Array) -> Array:
         if self.value.dtype.kind != "f":

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
@@ -73,6 +74,10 @@ def _mean_over(count: int, x: Value, axes: f.Axes) -> Value:
 
 def _variance_over(count: int, x: Value, centred: Value, axes: f.Axes) -> Value:
     return _mean_over(count, f.square(centred), axes)
+
+
+def _in_gradient(right: Callable[..., Value], over: Callable[..., Value], count: int, *given: Any) -> Value:
+    return differentiated_as(right(*given), over(count, *given))
 
 
 def _varied(define: Define, cause: str, explanation: str, revealed_by: str, steps: Steps) -> Fault:
@@ -167,15 +172,16 @@ def statistics_faults(define: Define, count: int, centres: bool = True) -> Itera
         correlated,
         Steps(variance=_fixed_variance),
     )
-    yield varied(
-        "gradient_divides_by_n_minus_1",
-        "The backward pass divides its sums by n − 1 instead of by n.",
-        FEW_VALUES,
-        Steps(
-            mean=lambda x, axes: differentiated_as(f.mean(x, axes), short_mean(x, axes)),
-            variance=lambda *given: differentiated_as(_biased(*given), bessel(*given)),
-        ),
-    )
+    for wrong in (max(count - 1, 1), *padded_lengths(count)[:2]):
+        yield varied(
+            "wrong_count_in_gradient",
+            f"The backward pass divides its sums by {wrong} instead of by {count}.",
+            FEW_VALUES,
+            Steps(
+                partial(_in_gradient, f.mean, _mean_over, wrong),
+                partial(_in_gradient, _biased, _variance_over, wrong),
+            ),
+        )
     if not centres:
         return
     yield varied(
