@@ -111,8 +111,7 @@ def _seen(failure: Failure, symptom: Symptom | None) -> list[Diagnosis]:
 
 
 def _overflow(expectation: Expectation, failure: Failure) -> Symptom | None:
-    """Infinities where the answer is finite, or NaN and zeros that depend on a value beyond float16's range.
-    """
+    """Infinities where the answer is finite, or NaN and zeros that depend on a value past float16's range."""
     actual, expected = widened(failure.actual[failure.wrong]), failure.target.value[failure.wrong]
     lost = (~np.isfinite(actual) | (actual == 0)) & np.isfinite(expected)
     if expectation.rounding.storage.name != "float16" or lost.mean() <= 0.5:
