@@ -68,7 +68,7 @@ def as_npy(x: Array) -> bytes:
     return file.getvalue()
 
 
-def warm_ways(arrays: dict[str, Array], service: Service) -> Ways:
+def warm_ways(arrays: dict[str, Array], service: Service, client: opverify.Client) -> Ways:
     """Bodies are encoded beforehand, except by the client."""
 
     def post(**request: Any) -> None:
@@ -84,7 +84,7 @@ def warm_ways(arrays: dict[str, Array], service: Service) -> Ways:
         "PyTorch script": partial(names["script"], **arrays),
         "opverify.verify": partial(call, opverify.verify),
         "opverify.verify, no blind spots": partial(call, opverify.verify, blind_spots=False),
-        "Client.verify": partial(call, opverify.Client(service.url).verify),
+        "Client.verify": partial(call, client.verify),
         "HTTP, case file": partial(post, content=file),
         "HTTP, form of .npy": partial(post, data={"op": "layer_norm"}, files=parts),
         "HTTP, JSON with base64": partial(post, content=json.dumps(as_fields(arrays, as_base64)).encode()),
@@ -111,7 +111,7 @@ def cold_ways(arrays: dict[str, Array], service: Service, folder: Path) -> Ways:
     }
 
 
-def run_ways(service: Service) -> Ways:
+def run_ways(service: Service, client: opverify.Client) -> Ways:
     x = np.random.default_rng(0).standard_normal(RUN_SHAPE, np.float32)
     case = {"op": "relu", "inputs": {"x": x}, "backend": "c"}
     file = casefile.write({"request": '{"op": "relu", "backend": "c"}'}, {"inputs.x": x})
@@ -124,7 +124,7 @@ def run_ways(service: Service) -> Ways:
     return {
         "PyTorch, in float64": lambda: torch.from_numpy(x).double().relu().float(),
         "opverify.run": partial(opverify.run, **case),
-        "Client.run": partial(opverify.Client(service.url).run, **case),
+        "Client.run": partial(client.run, **case),
         "HTTP, case file": post,
     }
 
@@ -146,14 +146,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    with tempfile.TemporaryDirectory() as name, serving(folder := Path(name)) as service:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        serving(folder := Path(name)) as service,
+        opverify.Client(service.url) as client,
+    ):
         for size, shape in SHAPES.items():
             arrays = layer_norm_case(shape)
             compare(
-                f"{size} {shape}, warm", warm_ways(arrays, service), rounds * (10 if size == "small" else 1)
+                f"{size} {shape}, warm",
+                warm_ways(arrays, service, client),
+                rounds * (10 if size == "small" else 1),
             )
             compare(f"{size} {shape}, in a new process", cold_ways(arrays, service, folder), rounds)
-        compare("50 MB in and out of relu, unjudged", run_ways(service), rounds)
+        compare("50 MB in and out of relu, unjudged", run_ways(service, client), rounds)
 
 
 if __name__ == "__main__":

@@ -180,10 +180,11 @@ def test_an_unwritable_folder_does_not_hide_the_failure():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, opverify; {}; print(*{{'numpy', 'torch', 'jax', 'fastapi', 'sqlalchemy'}} & set(sys.modules))"
+    heavy = {"numpy", "torch", "jax", "fastapi", "sqlalchemy"}
 
     def loaded(statement):
-        return subprocess.check_output([sys.executable, "-c", code.format(statement)], text=True).split()
+        code = f"import sys, opverify; {statement}; print(*sys.modules)"
+        return list(heavy & set(subprocess.check_output([sys.executable, "-c", code], text=True).split()))
 
     assert loaded("import opverify.client.pytest_plugin") == []
     assert loaded("[getattr(opverify, name) for name in opverify.__all__]") == ["numpy"]

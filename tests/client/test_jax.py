@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opverify
-from tests.client.kernels import cause_of, failure_of
+from tests.client.kernels import cause_of
 
 ONE_SHAPE = {"framework": "jax", "shapes": {"x": [3, 5]}, "max_cases": 4}
 
@@ -30,7 +30,7 @@ def test_gradients_are_checked_unless_switched_off():
     def stopped(x):
         return jax.lax.stop_gradient(-x)
 
-    assert "gradients.x" in str(failure_of(stopped, "neg", dtypes="float32", shrink=False, **ONE_SHAPE))
+    assert cause_of(stopped, "neg", dtypes="float32", shrink=False, **ONE_SHAPE) == "missing_gradient"
     opverify.check(stopped, op="neg", gradients=False, **ONE_SHAPE)
 
 

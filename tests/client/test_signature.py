@@ -27,6 +27,12 @@ def test_named_attributes_vary_and_pinned_ones_arrive_as_written():
     assert len({call["epsilon"] for call in calls}) > 1
 
 
+def test_choices_arrive_as_written():
+    attrs = {"kind": "sum", "axes": {"one_of": [(0,), (-1,)]}}
+    calls = seen_by(lambda record: lambda x, axes: record(axes=axes), "reduce", attrs=attrs)
+    assert {call["axes"] for call in calls} == {(0,), (-1,)}
+
+
 def test_an_attribute_that_it_cannot_take_stays_at_its_default():
     opverify.check(lambda x: softmax(x, -1), op="softmax", max_cases=12)
 

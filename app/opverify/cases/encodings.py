@@ -51,10 +51,10 @@ def to_case_file(case: Case) -> list[memoryview]:
             "precision": result.precision.model_dump(exclude_none=True)
         }
         tensors |= {f"candidates.{name}.{path}": x for path, x in result.tensors.items()}
-    return casefile.pieces({"request": json.dumps(request, default=_plain_attribute)}, tensors)
+    return casefile.pieces({"request": json.dumps(request, default=plain_attribute)}, tensors)
 
 
-def _plain_attribute(value: Any) -> Any:
+def plain_attribute(value: Any) -> Any:
     """Attributes given from Python may be NumPy's numbers, or a framework's dtypes and byte strings."""
     if isinstance(value, bytes):
         return value.decode(errors="replace")

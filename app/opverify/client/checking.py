@@ -86,9 +86,7 @@ def check(
         kernel=kernel,
         spec=spec,
         verify=services.current().verify,
-        pinned={
-            name: value for name, value in attrs.items() if spec.attr_options(name) == [spec.attrs[name]]
-        },
+        attrs=attrs,
         gradients=None if isinstance(gradients, bool | None) else _known(gradients, found, "gradients"),
         layouts=() if contiguous or not kernel.framework.has_strides else STRIDED,
         mutates=_known(mutates, found, "mutates", [f"grad_{name}" for name in found.outputs]),

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from opverify.cases import paths
+from opverify.cases.encodings import plain_attribute
 from opverify.client.frameworks import to_array
 from opverify.errors import InvalidCase
 from opverify.tensors import casefile, raw, text
@@ -49,7 +50,7 @@ def encode(fields: Fields) -> Body:
                 rest[name] = without_arrays(value, f"{prefix}{name}.") if isinstance(value, dict) else value
         return rest
 
-    request = json.dumps(without_arrays(fields, ""), default=_as_json)
+    request = json.dumps(without_arrays(fields, ""), default=plain_attribute)
     if tensors:
         return casefile.MEDIA_TYPE, casefile.pieces({"request": request}, tensors)
     return "application/json", [memoryview(request.encode())]
@@ -69,8 +70,3 @@ def _plain(value: Any, path: str) -> Any:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidCase(path, f"cannot be read as an array: {error}") from None
     return array if paths.names_tensor(path) else array.tolist()
-
-
-def _as_json(value: Any) -> Any:
-    """NumPy's numbers within lists, and a framework's dtypes."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,5 +1,7 @@
 """Options for `opverify.check`, and a summary of what its passing sweeps could not rule out."""
 
+from __future__ import annotations  # older versions of pytest lack some of these types
+
 import pytest
 
 from opverify.client import session

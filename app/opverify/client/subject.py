@@ -9,8 +9,8 @@ from opverify.client.fields import Fields
 from opverify.client.kernel import BadReturn, Kernel, Run
 from opverify.client.layouts import STRIDED, Layout
 from opverify.judge import Absent, Entry, Report, judge
-from opverify.judge.examiner import listed
 from opverify.judge.report import Diagnosis, ResultReport
+from opverify.judge.wording import listed
 from opverify.messages.answers import VerifyAnswer
 from opverify.sweeps import SweepSpec, Trial
 from opverify.sweeps.spec import spellings
@@ -40,8 +40,8 @@ class Subject:
     kernel: Kernel
     spec: SweepSpec
     verify: Callable[..., VerifyAnswer]
-    pinned: Mapping[str, Any]
-    """The attributes as the user wrote them."""
+    attrs: Mapping[str, Any]
+    """As the user wrote them, where the spec has them as JSON."""
     gradients: Collection[str] | None
     layouts: Collection[Layout]
     """Those to try after the contiguous one."""
@@ -98,14 +98,20 @@ class Subject:
             return "The backward pass raised this. To check the forward pass alone, give gradients=False."
         if not all(x.size for x in call.inputs.values()):
             return "If it is never given empty tensors, give empty=False."
-        if not self.kernel.framework.has_autodiff and isinstance(run.error, TypeError | AttributeError):
+        if not self.kernel.framework.has_autodiff and "numpy." in str(run.error):
             return 'It was given NumPy arrays. For other tensors, give framework="torch" or "jax".'
         return None
 
     def _attrs(self, trial: Trial) -> dict[str, Any]:
         """Resolved, so that a kernel meets one spelling of each, except for what the user spelt out."""
-        chosen = {name: trial.attrs[name] for name in self.spec.attrs if name in trial.attrs}
-        return dict(trial.call.attrs.model_dump() | chosen | dict(self.pinned))
+        attrs: dict[str, Any] = trial.call.attrs.model_dump()
+        for name, written in self.attrs.items():
+            options = self.spec.attr_options(name)
+            if options == [self.spec.attrs[name]]:
+                attrs[name] = written
+            elif trial.attrs.get(name) in options:
+                attrs[name] = written["one_of"][options.index(trial.attrs.get(name))]
+        return attrs
 
     def _wanted(self, call: Call) -> list[str]:
         if self.gradients is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from opverify.backend import Call
 from opverify.client.frameworks import Pullback, Tensors
@@ -26,7 +27,7 @@ class Adapter:
 
     def scope(self, call: Call) -> Any:
         """Without 64-bit mode JAX narrows silently. With it, it promotes, so other dtypes go without."""
-        dtypes = [spec.dtype for spec in (call.first_input, *call.outputs.values())]
+        dtypes = [call.first_input.dtype, *(spec.dtype for spec in call.outputs.values())]
         dtypes += [x.dtype for x in call.inputs.values() if x.dtype.kind == "f"]
         return jax.enable_x64(True) if any(dtype.itemsize == 8 for dtype in dtypes) else nullcontext()
 
@@ -45,6 +46,7 @@ class Adapter:
                 name: upstream[name].astype(y.dtype) if name in upstream else jnp.zeros_like(y)
                 for name, y in outputs.items()
             }
-            return dict(vjp(cotangents)[0])
+            # JAX fills in zeros where no gradient arrives. A lone zero is as likely an underflow.
+            return {name: g for name, g in vjp(cotangents)[0].items() if g.size < 2 or np.asarray(g).any()}
 
         return outputs, pullback
