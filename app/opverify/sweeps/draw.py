@@ -58,7 +58,7 @@ class Draw:
         return bool(self.choices[name])
 
     def attr(self, name: str, *options: Any) -> Any:
-        """Chooses an attribute, and returns it in its canonical spelling. An option may be a function of the shapes."""
+        """Chooses an attribute, and returns its canonical spelling. An option may depend on the shapes."""
         if name in self.spec.attrs:
             options = tuple(self.spec.attr_options(name))
         elif name in self.spec.default_attrs:

@@ -8,7 +8,7 @@ from opverify.backend import Call
 from opverify.judge.examiner import Examiner
 from opverify.judge.report import Record, Report, ResultReport
 from opverify.judge.target import MAX_Z
-from opverify.sweeps.results import Failure, Remark, Stop, SweepResult
+from opverify.sweeps.results import Failure, Remark, Stop, SweepResult, has_wrong_elements
 from opverify.sweeps.shrinking import Search
 from opverify.sweeps.spec import SweepSpec
 from opverify.sweeps.state import Inquiry, Standing, SweepState
@@ -19,7 +19,7 @@ Run = Callable[[Call], Report]
 MARGINAL_Z = 3 * MAX_Z
 FRESH_SEEDS, REPEATS = 5, 2
 """A marginal failure counts once it has come back on `REPEATS` of `FRESH_SEEDS` fresh draws of the values."""
-SHRINK_RUNS = {"fail": 150, "error": 40}
+SHRINK_RUNS = {"fail": 200, "error": 40}
 """Fewer for errors, since each may be a time-out."""
 CASES_PER_FAILURE = 4
 """A kernel has also failed enough after this many failed cases for each of `max_failures`."""
@@ -34,7 +34,7 @@ class Progress(Record):
 
 
 class Sweep:
-    """Ask for `next()`, judge it and `record` the report, until `next()` is None. `state` may be stored at any time."""
+    """Judge `next()` and `record` the report, until it is None. `state` may be stored at any time."""
 
     def __init__(self, spec: SweepSpec, state: SweepState | None = None) -> None:
         self.spec, self.state = spec, state or SweepState()
@@ -98,9 +98,10 @@ class Sweep:
         state = self.state
         if any(map(self._has_failed_enough, state.standings)) and not self._watched():
             return "failures"
-        if not any(self._wants(state.next_number + k) for k in range(len(self.spec.dtypes))):
+        upcoming = range(state.next_number, state.next_number + len(self.spec.dtypes))
+        if (number := next(filter(self._wants, upcoming), None)) is None:
             return "covered"
-        return "budget" if state.cases_run >= self.spec.budget else "unfinished"
+        return "budget" if number >= self.spec.budget else "unfinished"
 
     def _has_failed_enough(self, kernel: str) -> bool:
         failures, enough = self.state.failures_of(kernel), self.spec.max_failures
@@ -213,9 +214,11 @@ def _is_marginal(result: ResultReport) -> bool:
 
 def _fails_alike(failure: Failure, report: Report) -> bool:
     before, now = failure.report.results[failure.kernel], report.results[failure.kernel]
-    if now.verdict != failure.verdict:
+    if now.verdict != failure.verdict or failure.cause not in _causes(now):
         return False
-    return failure.cause in _causes(now) and (now.verdict == "fail" or _gist(now) == _gist(before))
+    if now.verdict == "error":
+        return _gist(now) == _gist(before)
+    return has_wrong_elements(now) or not has_wrong_elements(before)
 
 
 def _gist(error: ResultReport) -> list[str]:

@@ -20,6 +20,8 @@ Shapes = Mapping[str, Shape]
 
 SCALE, OFFSET = normal(1, 0.5), normal(0, 0.7)
 BATCH = Dim("batch", batch=True)
+WINDOWS = ((1, 2, 3, 5, 19, 67), (1, 2, 2, 3, 3, 7), (1, 2, 3))
+"""The sizes of a pool's window, for one, two and three spatial axes."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def _gelu(d: Draw) -> Operands:
 
 
 def _binary(d: Draw) -> Operands:
-    longest = max("ab", key=lambda name: len(d.spec.shapes.get(name, ())))
+    longest = max(("a", "b"), key=lambda name: len(d.spec.shapes.get(name, ())))
     axes, fill = _plain(d, longest), _hard_in(d, "a", "b", "ab", "ab")
     fills = {
         "div": (fill("a"), nonzero(fill("b"))),
@@ -158,7 +160,9 @@ def _batch_norm(d: Draw) -> Operands:
     training = d.attr("is_training", False, True, True)
     factor = d.attr("exponential_avg_factor", *((1.0, 0.1, 0.3) if training else (1.0,)))
     d.attr("epsilon", 1e-5, 1e-5, 1e-3, 3e-5)
-    d.attr("activation", "identity", "relu")
+    # Few libraries fuse an activation or a side input, so most cases have neither.
+    fused = d.choose("fused", False, False, False, False, True)
+    d.attr("activation", "identity", *["relu"] * (3 if fused or d.trait == "nan" else 0))
     channels = Dim("channels")
     # PyTorch refuses to train on one value for each channel.
     batch = Dim("batch", least=2 if training else 1, inner=True, batch=True)
@@ -171,7 +175,9 @@ def _batch_norm(d: Draw) -> Operands:
         operands |= d.optional(
             "variance", parameter(lambda s: s.uniform(0.5, 2) * _moments(s)[1] ** 2), needed
         )
-    return operands | d.optional("side_input", Operand(x, normal()))
+    if fused or "side_input" in d.spec.required_inputs:
+        operands |= d.optional("side_input", Operand(x, normal()))
+    return operands
 
 
 def _lrn(d: Draw) -> Operands:
@@ -223,7 +229,7 @@ def _per_axis(d: Draw, name: str, rank: int, *options: int) -> list[int]:
 
 
 def _slid_over(d: Draw, spans: list[int], most: int) -> list[Dim]:
-    """Chooses the padding, never so much that a window holds nothing else, and gives the spatial dimensions."""
+    """Chooses the padding, never so much that a window holds nothing else, and gives the spatial axes."""
     pairs = [
         [d.choose(f"padding {k} {side}", *range(span // 2 + 1)) for side in "<>"]
         for k, span in enumerate(spans)
@@ -234,7 +240,7 @@ def _slid_over(d: Draw, spans: list[int], most: int) -> list[Dim]:
 
 def _pool(d: Draw) -> Operands:
     rank = d.rank("x", 3, 3, 4, 4, 4, 5) - 2
-    window = _per_axis(d, "window", rank, 1, 2, 2, 3, 3, *((5, 19) if rank == 1 else ()))
+    window = _per_axis(d, "window", rank, *WINDOWS[rank - 1 if 0 < rank < 3 else 2])
     _per_axis(d, "strides", rank, 1, 2, 2, 3)
     d.attr("ceil_mode", False, True)
     if d.spec.op == "avg_pool":
@@ -262,7 +268,7 @@ def _conv(d: Draw) -> Operands:
 
 
 def _like_signed(std: float) -> Fill:
-    """Normal values, unless the case is about like-signed ones, whose sums a second factor must not cancel."""
+    """Normal values, but positive in a case of like-signed ones, whose sums they would cancel."""
     return lambda s: np.abs(s.normal(0, std)) if s.trait == "positive" else s.normal(0, std)
 
 
@@ -301,11 +307,13 @@ def _attention(d: Draw) -> Operands:
     d.attr("causal_align", "top_left", "bottom_right")
     batch, key_heads = replace(BATCH, most=2), Dim("key heads", most=3)
     heads = (
-        d.choose("heads for each key head", 1, 1, 2, 3, *((4, 5, 6, 7, 8, 16, 32) if d.spec.shapes else ()))
+        d.choose(
+            "heads for each key head", 1, 1, 2, 3, *((4, 5, 6, 7, 8, 16, 32) if "k" in d.spec.shapes else ())
+        )
         * key_heads
     )
     queries, keys = Dim("queries", most=37), Dim("keys", most=1031, inner=True)
-    depth, fill = 4 * Dim("quarter of the depth", most=4), _hard_in(d, "q", "k", "v", "qk", "qkv")
+    depth, fill = (1 if d.spec.shapes else 4) * Dim("depth", most=4), _hard_in(d, "q", "k", "v", "qk", "qkv")
     kind = d.choose("kind of mask", "bool", "bool", "bias", *["infinite"] * d.spec.non_finite)
     mask = Operand(
         _broadcast(d, "mask", [batch, heads, queries, keys])
@@ -314,8 +322,6 @@ def _attention(d: Draw) -> Operands:
         partial(_mask, kind, d.choose("fully masked row", False, True)),
         "bool" if kind == "bool" else None,
     )
-    if d.spec.shapes:
-        depth = Dim("depth", most=16)
     return {
         "q": Operand([batch, heads, queries, depth], fill("q")),
         **{name: Operand([batch, key_heads, keys, depth], fill(name)) for name in "kv"},
@@ -342,7 +348,7 @@ def _labels(ignored: int | None, s: Source) -> Array:
     scores = s.earlier["logits"].astype(np.float64)
     labels = np.where(scores == -np.inf, -1, s.rng.random(scores.shape)).argmax(-1)
     if ignored is None or s.trait == "nan":
-        return labels
+        return np.asarray(labels)
     labels[:1] = np.where(labels[:1] == ignored, (ignored + 1) % scores.shape[-1], labels[:1])
     return np.where(s.few(0.3) & (np.arange(len(labels)) > 0), ignored, labels)
 
@@ -367,17 +373,18 @@ def _lengths(time_axis: int, least: int, s: Source) -> Array:
 
 
 def _rnn(d: Draw) -> Operands:
-    mode, layers = (
-        d.attr("mode", "rnn_tanh", "rnn_relu", "gru", "lstm", "lstm"),
-        d.attr("num_layers", 1, 1, 2),
-    )
+    # Only a relu can drop NaN.
+    modes = ("rnn_relu",) if d.trait == "nan" else ("rnn_tanh", "rnn_relu", "gru", "lstm", "lstm")
+    mode, layers = d.attr("mode", *modes), d.attr("num_layers", 1, 1, 2)
     directions = ["", "_reverse"][: 1 + d.attr("bidirectional", False, False, True)]
     training = d.attr("is_training", False, True, True)
     drops = d.attr("dropout", 0.0, 0.25, 0.25) and training
     time_major = d.attr("time_major", True, False)
     # Each step of each layer is traced, so only the plainest networks are run for long.
-    steps = Dim("steps", most=19 if layers * len(directions) == 1 else 4, inner=True)
-    features, hidden = Dim("features", most=37), Dim("hidden", most=19)
+    steps = Dim(
+        "steps", most=19 if layers * len(directions) == 1 and d.form in ("tail", "long") else 4, inner=True
+    )
+    features, hidden = Dim("features", most=131, inner=d.form == "long"), Dim("hidden", most=19)
     outer = [steps, replace(BATCH, most=7)][:: 1 if time_major else -1]
     gates, width = len(GATES[mode]) * hidden, len(directions) * hidden
     operands = {"x": Operand([*outer, features])}
@@ -389,7 +396,7 @@ def _rnn(d: Draw) -> Operands:
             weights = Operand([gates, columns], lambda s: s.normal(0, 0.8 / math.sqrt(max(s.shape[1], 1))))
             operands[f"weight_{part}_l{layer}{direction}"] = weights
             operands |= d.optional(f"bias_{part}_l{layer}{direction}", Operand([gates], OFFSET))
-    lengths = partial(_lengths, int(not time_major), d.choose("shortest sequence", 1, 1, 0))
+    lengths = partial(_lengths, int(not time_major), d.choose("shortest sequence", 1, 1, 1, 1, 0))
     operands |= d.optional("sequence_lengths", Operand([replace(BATCH, most=7)], lengths, "int64"))
     for layer in range(layers - 1):
         if drops or d.spec.required_inputs:
@@ -419,14 +426,14 @@ RECIPES = {
         Recipe("cross_entropy", _cross_entropy, ("nan", "masked"), 1e30),
         Recipe("layer_norm rms_norm", _layer_norm),
         Recipe("group_norm", _group_norm),
-        Recipe("batch_norm", _batch_norm),
+        Recipe("batch_norm", _batch_norm, rounds=2),
         Recipe("lrn", _lrn),
-        Recipe("reduce", _reduce, ANY, 1e30, rounds=2),
+        Recipe("reduce", _reduce, ANY, 1e30, rounds=3),
         Recipe("global_avg_pool global_sum_pool", _global_pool, ANY, 1e30),
-        Recipe("avg_pool max_pool", _pool, ANY, 1e30),
-        Recipe("conv", _conv),
+        Recipe("avg_pool max_pool", _pool, ANY, 1e30, rounds=2),
+        Recipe("conv", _conv, rounds=2),
         Recipe("matmul", _matmul),
-        Recipe("attention", _attention, (), 1e4),
+        Recipe("attention", _attention, (), 1e4, rounds=2),
         Recipe("rope", _rope),
         Recipe("rnn", _rnn, reach=1e4),
     )

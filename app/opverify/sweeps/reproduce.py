@@ -7,10 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opverify import ops
 from opverify.cases import Case, to_case_file
 from opverify.judge.examiner import Examiner
-from opverify.sweeps.results import Failure
+from opverify.sweeps.results import Failure, has_wrong_elements
 from opverify.sweeps.spec import SweepSpec
 from opverify.sweeps.trials import build
 from opverify.tensors import raw
@@ -41,22 +40,27 @@ grad_outputs = {grad_outputs}
 # The float64 reference, and how far from it rounding can take each element.
 expected = {expected}
 allowed = {allowed}
+dtypes = {dtypes}
 
 if __name__ == "__main__":
     wrong = 0
-    for name, actual in kernel(inputs, attrs, grad_outputs).items():
-        actual, right = np.asarray(actual).astype(expected[name].dtype), expected[name]
+    results = kernel(inputs, attrs, grad_outputs)
+    for name, right in expected.items():
+        actual = np.asarray(results[name]).astype(right.dtype)
         assert actual.shape == right.shape, f"{{name}} has shape {{actual.shape}}, not {{right.shape}}"
         with np.errstate(all="ignore"):
-            rounded = right.astype(DTYPES[name]).astype(right.dtype)
+            rounded = right.astype(dtypes[name]).astype(right.dtype)
             same = (actual == rounded) | (np.isnan(actual) & np.isnan(right)) | np.isinf(allowed[name])
             error = np.abs(actual.astype(float) - right)
         for index in map(tuple, np.argwhere(~same & ~(error <= allowed[name])).tolist()):
             wrong += 1
             print(f"{{name}}{{list(index)}} is {{actual[index]}}, but should be {{right[index]}}")
     print(f"{{wrong}} elements are further off than rounding explains.")
-    raise SystemExit(wrong > 0)
+{caveat}    raise SystemExit(wrong > 0)
 '''
+CAVEAT = """\
+    print("The failure did not show in single elements, so only opverify can tell whether it is mended.")
+"""
 UNPACK = """
 def unpack(text, dtype, shape):
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype).reshape(shape).copy()
@@ -79,10 +83,11 @@ def script(spec: SweepSpec, failure: Failure) -> str:
     failed = [
         path for path in call.specs if path in result.tensors and result.tensors[path].verdict == "fail"
     ]
-    reference = ops.reference(call).tensors
-    expected = {path: reference[path] for path in failed or call.specs}
     with np.errstate(all="ignore"):
         targets = Examiner(call).suspects(result.precision or spec.precision).expectation.measured.targets
+        expected = {
+            path: targets[path].value.reshape(call.specs[path].shape) for path in failed or call.specs
+        }
         allowed = {path: _allowed(targets[path].allowed(), x) for path, x in expected.items()}
     groups = {
         "inputs": call.inputs,
@@ -96,7 +101,9 @@ def script(spec: SweepSpec, failure: Failure) -> str:
         imports="import base64\nimport zlib\n" * packed,
         unpack=UNPACK * packed,
         found="(\n" + "".join(f"    {line + ' '!r}\n" for line in textwrap.wrap(found, 100)) + ")",
-        attrs=f"{call.attrs.model_dump(mode='json')!r}\nDTYPES = { ({path: call.specs[path].dtype.name for path in expected})!r}",
+        caveat=CAVEAT * (failure.verdict == "fail" and not has_wrong_elements(result)),
+        attrs=repr(call.attrs.model_dump(mode="json")),
+        dtypes=repr({path: call.specs[path].dtype.name for path in expected}),
         **{name: _tensors(group) for name, group in groups.items()},
     )
 

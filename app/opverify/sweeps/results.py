@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from opverify.judge.report import BlindSpot, Record, Report, Verdict
+from opverify.judge.report import BlindSpot, Record, Report, ResultReport, Verdict
 from opverify.sweeps.spec import SweepSpec
 
 Stop = Literal["covered", "budget", "failures", "unfinished"]
@@ -81,3 +81,8 @@ class SweepResult(Record):
     unsupported: list[Remark]
     """The first case for each kernel and reason."""
     blind_spots: list[OpenBlindSpot]
+
+
+def has_wrong_elements(result: ResultReport) -> bool:
+    """Whether a failure shows in single elements, and not only in a pattern across them."""
+    return any(tensor.mismatches for tensor in result.tensors.values())

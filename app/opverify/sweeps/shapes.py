@@ -49,7 +49,7 @@ class Form:
         if not dims:
             return {}
         preferred = [dim for dim in dims if self.prefers(dim)] or dims
-        focus = preferred[rng.integers(len(preferred))]
+        focus = preferred[int(rng.integers(len(preferred)))]
         rest = {dim.name: dim for dim in dims if dim != focus}
         drawn = np.resize(rng.permutation(self.others), len(rest)).tolist()
         lengths = {name: min(n, rest[name].most) for name, n in zip(rest, drawn, strict=True)}

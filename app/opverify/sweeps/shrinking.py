@@ -1,10 +1,12 @@
 """The search for a smaller case that fails in the same way.
 
-A case is simpler when one of its plan's choices is lower. The search tries each choice from the bottom up and
-keeps whatever still fails. It is a record rather than a loop, so that a job can be stored between any two runs.
+A case is simpler when one of its plan's choices is lower. The search tries each choice from the bottom up
+and keeps whatever still fails. It is a record rather than a loop, so that a job can be stored between runs.
 """
 
 from collections.abc import Iterator
+
+from pydantic import Field
 
 from opverify.errors import InvalidCase
 from opverify.judge.report import Record
@@ -13,23 +15,22 @@ from opverify.sweeps.results import Plan
 from opverify.sweeps.spec import SweepSpec
 from opverify.sweeps.trials import Trial, build
 
-PASSES = 3
-"""A small case may miss a fault by chance, so each pass draws fresh values."""
 SMALL = 64
-"""Two passes are enough once no input has more elements."""
-LADDER = (0, 1, 2, 3, 4, 8, 16, 32, *(2**k for k in range(6, 31)))
-"""The positions that are tried among a dimension's lengths. Those start at 1, so these lie just past vector widths."""
+FEW_PASSES, MANY_PASSES = 2, 6
+"""A small case may miss a fault by chance, so each pass draws fresh values. A `SMALL` case gets few."""
+LADDER = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, *(2**k for k in range(6, 31)))
+"""The positions that are tried among a dimension's lengths. Those start at 1, so 16 stands for 17."""
 
 
 class Search(Record):
     runs_left: int
     passes: int = 0
-    tried: list[str] = []
+    tried: list[str] = Field(default_factory=list)
     """The moves of this pass that are done with."""
 
     def candidate(self, spec: SweepSpec, best: Trial) -> tuple[str, Trial] | None:
         """The next move and the case that it leads to. Asking again gives the same until it is `done`."""
-        while self.runs_left and self.passes < PASSES - (best.elements <= SMALL):
+        while self.runs_left and self.passes < (FEW_PASSES if best.elements <= SMALL else MANY_PASSES):
             for move, plan in _simpler(best.plan):
                 if move in self.tried:
                     continue
@@ -49,7 +50,7 @@ class Search(Record):
 
 
 def _simpler(plan: Plan) -> Iterator[tuple[str, Plan]]:
-    """Lengths come first, since they make every later run cheap; the longest, which often holds the fault, is last of them."""
+    """Lengths come first, to make later runs cheap. The longest often holds the fault, so it waits."""
     lengths = sorted((name for name in plan.choices if name.startswith(LENGTH)), key=plan.choices.__getitem__)
     for name in [*lengths, *(name for name in plan.choices if name not in lengths)]:
         for index in LADDER if name in lengths else LADDER[:2]:

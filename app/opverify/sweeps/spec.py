@@ -12,7 +12,7 @@ from opverify.errors import InvalidCase, StrictModel, parse, unknown_name
 from opverify.numerics.precision import Precision
 from opverify.tensors.dtypes import dtype_name
 
-CASES_PER_DTYPE = 80
+CASES_PER_DTYPE = 100
 MAX_CASES = 100_000
 MAX_LENGTH = 2**31
 
@@ -83,10 +83,22 @@ def _spelling(value: Any) -> str:
     return value.__name__ if isinstance(value, type) else str(value)
 
 
+def _sweepable(name: str) -> str:
+    try:
+        op = ops.find(name)
+    except InvalidCase as refusal:
+        raise ValueError(refusal.message) from None
+    if op.spells:
+        raise ValueError(
+            f"got {op.name}, a spelling, which cannot be swept. Sweep {op.spells}, which it runs as."
+        )
+    return op.name
+
+
 class SweepSpec(StrictModel):
     """Which cases to try. All but `op` is optional, and whatever is left free is varied."""
 
-    op: Annotated[str, AfterValidator(lambda name: ops.find(name).name)]
+    op: Annotated[str, AfterValidator(_sweepable)]
     dtypes: Annotated[
         tuple[Annotated[str, BeforeValidator(lambda given: dtype_name(_spelling(given)))], ...],
         OneOrMany,
@@ -94,7 +106,10 @@ class SweepSpec(StrictModel):
     ] = Field(("float32", "float16", "bfloat16"), min_length=1, description="Of the first input.")
     seed: int = Field(0, ge=0, lt=2**63)
     max_cases: int | None = Field(
-        None, ge=1, le=MAX_CASES, description=f"The budget. Default: {CASES_PER_DTYPE} for each dtype."
+        None,
+        ge=1,
+        le=MAX_CASES,
+        description=f"The budget, shared evenly among the dtypes. Default: {CASES_PER_DTYPE} for each dtype.",
     )
     max_failures: int = Field(
         3, ge=1, le=100, description="The sweep ends once every kernel has failed in this many ways."
@@ -145,7 +160,7 @@ class SweepSpec(StrictModel):
 
     @property
     def budget(self) -> int:
-        """The most cases that are run, apart from those that confirm or shrink a failure."""
+        """Cases are numbered below this. The runs that confirm or shrink a failure are not counted."""
         return self.max_cases or CASES_PER_DTYPE * len(self.dtypes)
 
     def attr_options(self, name: str) -> Any:

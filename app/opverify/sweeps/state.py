@@ -3,12 +3,15 @@
 from collections import Counter
 from typing import Literal, get_args
 
+from pydantic import Field
+
 from opverify.judge.report import Record, Verdict
 from opverify.judge.wording import listed
 from opverify.sweeps.coverage import Coverage
 from opverify.sweeps.results import Failure, KernelTally, OpenBlindSpot, Remark, Stop, SweepResult
 from opverify.sweeps.shrinking import Search
 from opverify.sweeps.spec import SweepSpec
+from opverify.sweeps.trials import suite_size
 
 
 class Inquiry(Record):
@@ -27,7 +30,7 @@ class Inquiry(Record):
 class Standing(Record):
     """Of one kernel in one dtype."""
 
-    counts: dict[Verdict, int] = {}
+    counts: dict[Verdict, int] = Field(default_factory=dict)
     coverage: Coverage = Coverage()
 
     def count(self, verdict: Verdict, change: int = 1) -> None:
@@ -37,13 +40,13 @@ class Standing(Record):
 class SweepState(Record):
     next_number: int = 0
     cases_run: int = 0
-    standings: dict[str, dict[str, Standing]] = {}
+    standings: dict[str, dict[str, Standing]] = Field(default_factory=dict)
     """By kernel and dtype."""
-    inquiries: list[Inquiry] = []
-    failures: list[Failure] = []
+    inquiries: list[Inquiry] = Field(default_factory=list)
+    failures: list[Failure] = Field(default_factory=list)
     """Those whose inquiry is over."""
-    inconclusive: list[Remark] = []
-    unsupported: list[Remark] = []
+    inconclusive: list[Remark] = Field(default_factory=list)
+    unsupported: list[Remark] = Field(default_factory=list)
 
     def failures_of(self, kernel: str) -> list[Failure]:
         failures = [*self.failures, *(inquiry.failure for inquiry in self.inquiries)]
@@ -117,15 +120,19 @@ def _summary(result: SweepResult) -> str:
         }
         clauses.append(f"{kernel} {phrases[tally.verdict]}")
     left = sorted({spot.cause for spot in result.blind_spots})
+    budget = "the budget ended"
+    if left:
+        budget += f" with blind spots left ({listed(left)})"
+    elif result.spec.budget < suite_size(result.spec):
+        budget += " before every hard kind was tried"
     ending = {
         "covered": "no known fault is a blind spot"
         if result.verdict == "pass"
         else "every hard kind was tried",
-        "budget": f"the budget ended with blind spots left ({listed(left)})"
-        if left
-        else "the budget ended before every hard kind was tried",
+        "budget": budget,
         "failures": "it had found enough failures",
         "unfinished": "it was not run to its end",
     }[result.stopped]
     count = f"{result.cases_run} {'case' if result.cases_run == 1 else 'cases'}"
-    return f"{'; '.join(clauses) or 'No kernel was run'}. The sweep of {result.spec.op} stopped after {count}: {ending}."
+    verdicts = "; ".join(clauses) or "No kernel was run"
+    return f"{verdicts}. The sweep of {result.spec.op} stopped after {count}: {ending}."

@@ -57,8 +57,9 @@ KINDS = [
     ("tail", "positive"),
     ("short", "ties"),
     ("tail", "nan"),
+    ("tail", "plateau"),
 ]
-"""Each hard kind of case, as a form of shapes and a trait of values. The likeliest to find a fault come first."""
+"""Each hard kind of case: a form of shapes and a trait of values. The likeliest to find a fault lead."""
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,13 @@ class Trait:
 
 def _rising(s: Source) -> Array:
     ramps = [axis / n for axis, n in zip(np.indices(s.shape, sparse=True), s.shape, strict=True)]
-    return s.normal(-4, 0.3) + 8 * sum(ramps)
+    return np.asarray(s.normal(-4, 0.3) + 8 * sum(ramps))
+
+
+def _plateau(s: Source) -> Array:
+    """So little spread that a variance taken in one pass may come out negative."""
+    level = s.rng.uniform(200, 1000)
+    return np.asarray(level + s.few(0.03) * s.format.spacing(np.array(level)))
 
 
 def _near_overflow(s: Source) -> Array:
@@ -78,6 +84,7 @@ TRAITS = {
     "shifted": Trait("a large mean", lambda s: s.normal(s.large_mean)),
     "sunken": Trait("a large negative mean", lambda s: s.normal(-min(s.large_mean, 200))),
     "constant": Trait("one value throughout", lambda s: np.full(s.shape, 0.1)),
+    "plateau": Trait("a large value that hardly varies", _plateau),
     "ties": Trait("ties and zeros", lambda s: np.rint(s.normal(0, 1.2)) + 0.0),
     "outliers": Trait("outliers", lambda s: s.normal() + s.few(0.02) * s.normal(0, 500)),
     "rising": Trait("values that rise along each axis", _rising),
