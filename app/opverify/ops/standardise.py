@@ -46,8 +46,9 @@ class Steps:
         scale: Value | None,
         offset: Value | None,
     ) -> Value:
-        if mean is not None:
-            centred = f.allow(centred, 1.5 * mean)  # the folded form a·x + b rounds a·x, a·mean and b
+        if mean is not None:  # the folded form a·x + b rounds a·x, a·mean and b
+            centred = f.allow(centred, 1.5 * mean)
+            offset = offset and f.allow(offset, offset)
         inverse = f.statistic(self.inverse_deviation(variance, epsilon))
         y = centred * inverse if scale is None else self.scaled(centred, inverse, scale)
         return y if offset is None else self.shifted(y, scale, offset)
