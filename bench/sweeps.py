@@ -3,11 +3,12 @@
 import argparse
 import json
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -68,6 +69,11 @@ def attempted(run: Callable[[], Tensors | None]) -> Result | Absent:
     return NOT_RUN if tensors is None else as_result(tensors)
 
 
+def has_formula(call: Call) -> bool:
+    """The corpus quantises sums and means only."""
+    return not (call.op == "reduce" and call.attrs.quantization and call.attrs.kind in ("max", "min"))
+
+
 def judged(call: Call, results: dict[str, Result | Absent]) -> Report:
     return judge(call, {name: Entry(result) for name, result in results.items()}, Options(blind_spots=False))
 
@@ -82,7 +88,7 @@ def sweep_faulty(op: Op, name: str, spec: SweepSpec) -> SweepResult:
         else:  # a form or library that breaks the precision rules on some inputs
             kernel = next((each for each in right_kernels(op, case) if each.name == name), None)
             mended = from_formula(op, "", Variant()).run
-        result = attempted(lambda: kernel and kernel.run(case))
+        result = attempted(lambda: kernel.run(case) if kernel and has_formula(call) else None)
         if isinstance(result, Result) and not kernel.stepwise:
             result = replace(result, precision=spec.precision)
         report = judged(call, {name: result})
@@ -96,7 +102,7 @@ def sweep_faulty(op: Op, name: str, spec: SweepSpec) -> SweepResult:
     return run_sweep(spec, run)
 
 
-def sweep_right(op: Op, spec: SweepSpec, with_jax: bool, excused: set[str]) -> SweepResult:
+def sweep_right(op: Op, spec: SweepSpec, chosen: Callable[[str], bool], excused: set[str]) -> SweepResult:
     """Where the corpus does not label a failed result right, it is set aside and its kernel `excused`."""
 
     def within_its_precision(kernel: Kernel, case: Case) -> Tensors | None:
@@ -105,7 +111,7 @@ def sweep_right(op: Op, spec: SweepSpec, with_jax: bool, excused: set[str]) -> S
 
     def run(call: Call) -> Report:
         case = store.from_call(call)
-        kernels = {k.name: k for k in right_kernels(op, case) if with_jax or k.name != "jax"}
+        kernels = {k.name: k for k in right_kernels(op, case) if chosen(k.name) and has_formula(call)}
         results = {name: attempted(lambda k=kernel: k.run(case)) for name, kernel in kernels.items()}
         report = judged(call, results)
         failed = [name for name, result in report.results.items() if result.verdict == "fail"]
@@ -119,16 +125,23 @@ def sweep_right(op: Op, spec: SweepSpec, with_jax: bool, excused: set[str]) -> S
     return run_sweep(spec, run)
 
 
+def is_chosen(arguments: argparse.Namespace, op: Op, dtype: str, kernel: str) -> bool:
+    if kernel == "jax" and not arguments.jax:
+        return False
+    key = f"{op.name} {kernel} {dtype}"
+    return (
+        bool(re.search(arguments.only, key))
+        and random.Random(f"{arguments.seed} {key}").random() < arguments.sample
+    )
+
+
 def measure_faulty(ops: list[Op], arguments: argparse.Namespace) -> Iterator[str]:
     total, caught, small = Counter(), Counter(), Counter()
     for op in ops:
         for name, dtype in corpus_faults(op, arguments.corpus):
-            key = f"{op.name} {name} {dtype}"
-            if (
-                arguments.only not in key
-                or random.Random(f"{arguments.seed} {key}").random() >= arguments.sample
-            ):
+            if not is_chosen(arguments, op, dtype, name):
                 continue
+            key = f"{op.name} {name} {dtype}"
             spec = SweepSpec(op=op.name, dtypes=[dtype], seed=arguments.seed, max_failures=1)
             result = sweep_faulty(op, name, spec)
             total[dtype] += 1
@@ -149,11 +162,9 @@ def measure_right(ops: list[Op], arguments: argparse.Namespace) -> Iterator[str]
     total = failed = set_aside = 0
     for op in ops:
         for dtype in dict.fromkeys([*FLOATS, *(dtype for _, dtype in corpus_faults(op, arguments.corpus))]):
-            if random.Random(f"{arguments.seed} {op.name} {dtype}").random() >= arguments.sample:
-                continue
             excused: set[str] = set()
             spec = SweepSpec(op=op.name, dtypes=[dtype], seed=arguments.seed, max_failures=1)
-            result = sweep_right(op, spec, arguments.jax, excused)
+            result = sweep_right(op, spec, partial(is_chosen, arguments, op, dtype), excused)
             total += sum(tally.verdict != "unsupported" for tally in result.kernels.values())
             failed, set_aside = failed + len(result.failures), set_aside + len(excused)
             for failure in result.failures:
@@ -183,11 +194,9 @@ def main() -> None:
     parser.add_argument("--measure", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--ops", nargs="+", choices=OPS, default=list(OPS), metavar="OP")
     parser.add_argument("--sample", type=float, default=1.0, help="the share of kernels to sweep")
-    parser.add_argument("--only", default="", help="faulty kernels whose 'op name dtype' holds this text")
+    parser.add_argument("--only", default="", help="a pattern for 'op kernel dtype'")
     parser.add_argument("--seed", type=int, default=0, help="of the sweeps and of the sample")
-    parser.add_argument(
-        "--jax", action="store_true", help="also JAX's right kernels, which compile each shape"
-    )
+    parser.add_argument("--jax", action="store_true", help="also JAX's kernels, which compile each shape")
     parser.add_argument("--corpus", type=Path, default=build.folder(0, "cpu"), help="its cached cases")
     arguments = parser.parse_args()
     torch.set_num_threads(1)

@@ -231,7 +231,7 @@ def _per_axis(d: Draw, name: str, rank: int, *options: int) -> list[int]:
 def _slid_over(d: Draw, spans: list[int], most: int) -> list[Dim]:
     """Chooses the padding, never so much that a window holds nothing else, and gives the spatial axes."""
     pairs = [
-        [d.choose(f"padding {k} {side}", *range(span // 2 + 1)) for side in "<>"]
+        [d.choose(f"padding {k} {side}", 0, min(span // 2, 1), span // 2) for side in "<>"]
         for k, span in enumerate(spans)
     ]
     d.attr("padding", "valid", "same", [[before, before] for before, _ in pairs], pairs)

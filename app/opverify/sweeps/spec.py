@@ -15,6 +15,7 @@ from opverify.tensors.dtypes import dtype_name
 CASES_PER_DTYPE = 100
 MAX_CASES = 100_000
 MAX_LENGTH = 2**31
+MAX_OPTIONS = 256
 
 Length = Annotated[int, Field(ge=0, le=MAX_LENGTH)]
 OneOrMany = BeforeValidator(lambda given: given if isinstance(given, list | tuple | set) else [given])
@@ -27,7 +28,7 @@ class Size(StrictModel):
     min: Length = 0
     max: Length = MAX_LENGTH
     multiple_of: int = Field(1, ge=1, le=MAX_LENGTH)
-    one_of: tuple[Length, ...] | None = Field(None, min_length=1)
+    one_of: tuple[Length, ...] | None = Field(None, min_length=1, max_length=MAX_OPTIONS)
 
     @model_validator(mode="after")
     def _refuse_empty_choice(self) -> Self:
@@ -148,8 +149,11 @@ class SweepSpec(StrictModel):
             if fields[name].is_required() and name not in self.attrs:
                 raise InvalidCase(f"attrs.{name}", f"is required: {self.op} has no default for it.")
         for name in self.attrs:
-            if not isinstance(options := self.attr_options(name), list) or not options:
-                raise InvalidCase(f"attrs.{name}.one_of", "must be a list of at least one value.")
+            if (
+                not isinstance(options := self.attr_options(name), list)
+                or not 0 < len(options) <= MAX_OPTIONS
+            ):
+                raise InvalidCase(f"attrs.{name}.one_of", f"must be a list of 1 to {MAX_OPTIONS} values.")
             for option in options:
                 self.parse_attr(name, option)
         for field in ("shapes", "values", "optional_inputs", "required_inputs"):

@@ -110,6 +110,8 @@ def generate(spec: SweepSpec, number: int) -> Trial:
             return _made(FreshDraw(spec, dtype, form, trait, turn, attempt), number, redraw=0)
         except InvalidCase as refusal:
             refusals.append(refusal)
+    if turn:  # the spec leaves little room, but its first case fitted
+        return build(spec, generate(spec, position).plan.model_copy(update={"number": number}))
     # The field that is refused most often is the one that no draw can mend.
     fields = [refusal.field for refusal in refusals]
     raise max(refusals, key=lambda refusal: fields.count(refusal.field))
