@@ -5,6 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 BUILD_INPUTS := pyproject.toml constraints.txt $(wildcard setup.py) $(shell find backends -name '*.[ch]')
 
+.NOTPARALLEL:
 .PHONY: serve test test-all test-gpu lint openapi fuzz constraints
 
 # Arguments go in ARGS: make serve ARGS="--port 9000"
@@ -13,6 +14,10 @@ serve: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# The base tests come first, before any outside library is installed. tfjs-wasm needs Node.js and npm.
+test-all: test $(VENV)/.installed-frameworks
+	$(BIN)/python -m pytest tests/frameworks $(ARGS)
 
 # Uses the CUDA builds of JAX and PyTorch, and the Triton, that $(PYTHON) already has.
 test-gpu:
@@ -35,8 +40,9 @@ fuzz: $(VENV)/.installed-dev
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/pip install --quiet '.[dev]'
-	build/pins/bin/pip list --format=freeze --exclude opverify --exclude pip --exclude setuptools > constraints.txt
+	build/pins/bin/pip install --quiet '.[dev,frameworks]'
+	build/pins/bin/pip list --format=freeze --exclude opverify --exclude pip --exclude setuptools \
+		| sed 's/+.*//' > constraints.txt
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
@@ -53,4 +59,10 @@ $(VENV)/.installed-test: $(BUILD_INPUTS) | $(BIN)/python
 
 $(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
+	touch $(VENV)/.installed $(VENV)/.installed-test $@
+
+$(VENV)/.installed-frameworks: $(BUILD_INPUTS) backends/opverify_backends/tfjs/package-lock.json | $(BIN)/python
+	$(INSTALL) $(shell grep '^torch==' constraints.txt)
+	$(INSTALL) --editable '.[test,frameworks]'
+	$(BIN)/python -m opverify_backends.tfjs
 	touch $(VENV)/.installed $(VENV)/.installed-test $@

@@ -24,7 +24,7 @@ def built(kind, source, **variables):
 
 
 def sources(root):
-    suffixes = (".py", ".c", ".h", ".typed")
+    suffixes = (".py", ".c", ".h", ".typed", ".cjs", ".json")
     files = (path for folder in ("app", "backends") for path in (root / folder).rglob("*"))
     return {path.relative_to(root) for path in files if path.suffix in suffixes}
 

@@ -48,6 +48,8 @@ class TensorFlowBackend:
     def run(self, call: Call) -> Result:
         adapter.require_one_float_dtype(call, but=OWN_DTYPE.get(call.op, ()))
         check_values(call)
+        if call.op == "batch_norm" and self._library != "XLA":  # the others register a stub for the fused op
+            adapter.require_plain_batch_norm(call)
         if upstream := adapter.upstream_gradients(call, ["y"]):
             with contextlib.suppress(Unsupported):  # it may lack only the backward kernel
                 return self._run(call, upstream)

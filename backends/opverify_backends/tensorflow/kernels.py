@@ -77,7 +77,8 @@ def batch_norm(
     if side_input is None and attrs.activation == "identity":
         y, *statistics = raw_ops.FusedBatchNormV3(**arguments)
     else:
-        refuse_if(scale.shape[0] % 4, "_FusedBatchNormEx needs a multiple of 4 channels")
+        fits = image.shape.rank == 4 and scale.shape[0] % 4 == 0
+        refuse_if(not fits, "_FusedBatchNormEx needs two spatial axes at most, and a multiple of 4 channels")
         sides = [] if side_input is None else [_as_image(side_input, attrs.data_format)]
         y, *statistics = op_def_library.apply_op(
             "_FusedBatchNormEx",

@@ -29,6 +29,10 @@ class XnnpackBackend:
             return f"it takes float32, float16 and quantised 8-bit tensors, not plain {x.dtype}"
         if not x.size or x.ndim > MAX_RANK:
             return f"it takes tensors that are not empty, up to rank {MAX_RANK}"
+        q = call.attrs.quantization
+        requantises = q and (q.input_scale, q.input_zero_point) != (q.output_scale, q.output_zero_point)
+        if requantises and adapter.Reduction.of(call).kind in ("max", "min"):
+            return "its maximum and minimum need the same quantisation on both sides"
         return True
 
     def run(self, call: Call) -> Result:
