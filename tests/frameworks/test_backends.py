@@ -9,7 +9,8 @@ from opverify.ops import CATALOGUE
 TORCH, ORT, XNN, TFJS = "torch", "onnxruntime", "xnnpack", "tfjs-wasm"
 TF = EIGEN, ONEDNN, XLA = "tensorflow:eigen", "tensorflow:onednn", "tensorflow:xla"
 ALL = (TORCH, *TF, ORT, XNN, TFJS)
-GENERAL = (TORCH, *TF, ORT, TFJS)
+BIG = (TORCH, *TF, ORT)
+GENERAL = (*BIG, TFJS)
 
 NCHW = {"data_format": "NCHW"}
 QUANTIZED = {"input_scale": 0.5, "input_zero_point": 3, "output_scale": 0.25, "output_zero_point": 7}
@@ -33,8 +34,13 @@ def recurrent(mode, gates):
 CASES = [
     ("batch_norm", {"is_training": False}, NORMALISED | STATISTICS, GENERAL),
     ("batch_norm", {"is_training": False, **NCHW}, NORMALISED | STATISTICS | {"x": (3, 4, 5)}, GENERAL),
-    ("batch_norm", {"is_training": True, "exponential_avg_factor": 0.25}, NORMALISED | STATISTICS, (TORCH, *TF, ORT)),
-    ("batch_norm", {"is_training": True, "activation": "relu"}, NORMALISED | {"side_input": (2, 3, 5, 4)}, (XLA,)),
+    ("batch_norm", {"is_training": True, "exponential_avg_factor": 0.25}, NORMALISED | STATISTICS, BIG),
+    (
+        "batch_norm",
+        {"is_training": True, "activation": "relu"},
+        NORMALISED | {"side_input": (2, 3, 5, 4)},
+        (XLA,),
+    ),
     ("lrn", {"size": 3, "alpha": 0.5, **NCHW}, {"x": (2, 7, 3)}, GENERAL),
     ("lrn", {"size": 4, "alpha": 0.5}, {"x": (2, 7)}, (TORCH,)),
     ("reduce", {"kind": "max", "axes": [0, 2], "keepdims": True}, {"x": (2, 3, 5)}, ALL),
@@ -48,21 +54,21 @@ CASES = [
     recurrent("rnn_relu", 1),
     ("rnn", {"mode": "gru", "num_layers": 2}, {"x": (4, 2, 3), **weights(3, 3, ["_l0", "_l1"])}, (TORCH,)),
     ("matmul", {"transpose_b": True}, {"a": (2, 3, 5), "b": (2, 4, 5)}, GENERAL),
-    ("matmul", {"transpose_a": True}, {"a": (5, 3), "b": (5, 4), "bias": (4,)}, (TORCH, *TF, ORT)),
+    ("matmul", {"transpose_a": True}, {"a": (5, 3), "b": (5, 4), "bias": (4,)}, BIG),
     ("conv", {"padding": "same", "strides": 2}, {"x": (2, 6, 5, 3), "w": (4, 3, 3, 2)}, GENERAL),
-    ("conv", {"padding": [[2, 1]], "groups": 2}, {"x": (2, 7, 4), "w": (6, 2, 3), "bias": (6,)}, (TORCH, *TF, ORT)),
+    ("conv", {"padding": [[2, 1]], "groups": 2}, {"x": (2, 7, 4), "w": (6, 2, 3), "bias": (6,)}, BIG),
     ("avg_pool", {"window": [3], "padding": 1, "count_include_pad": True}, {"x": (2, 7, 3)}, (TORCH, ORT)),
     ("max_pool", {"window": [2, 2], "ceil_mode": True}, {"x": (2, 5, 5, 3)}, (TORCH, ORT)),
-    ("softmax", {"axis": 0}, {"x": (3, 5)}, (TORCH, *TF, ORT)),
+    ("softmax", {"axis": 0}, {"x": (3, 5)}, BIG),
     ("layer_norm", {"axis": 1}, {"x": (2, 3, 5), "offset": (3, 5)}, (TORCH, ORT)),
     ("group_norm", {"groups": 2}, NORMALISED, (TORCH, ORT)),
     ("attention", {"causal": True, "causal_align": "bottom_right"}, QKV, (TORCH, ORT)),
     ("attention", {"causal": True, "scale": 0.5}, QKV | {"mask": (3, 5)}, (TORCH, ORT)),
     ("rope", {"interleaved": True}, {"x": (2, 2, 3, 4), "cos": (3, 2), "sin": (3, 2)}, (ORT,)),
-    ("cross_entropy", {"reduction": "none"}, {"logits": (2, 5), "labels": np.array([4, 0])}, (TORCH, *TF, ORT)),
+    ("cross_entropy", {"reduction": "none"}, {"logits": (2, 5), "labels": np.array([4, 0])}, BIG),
     ("cross_entropy", {"label_smoothing": 0.1}, {"logits": (2, 5), "labels": np.array([4, -100])}, (TORCH,)),
     ("sub", {}, {"a": (2, 3), "b": np.float16([1, 2, 3])}, ()),
-]  # fmt: skip
+]
 """An op, its attributes, its inputs' shapes or values, and the backends that have it."""
 
 
