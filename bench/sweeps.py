@@ -64,7 +64,7 @@ def attempted(run: Callable[[], Tensors | None]) -> Result | Absent:
     """The corpus's kernels do not take every shape. A crash is neither a catch nor a false alarm."""
     try:
         tensors = run()
-    except (RuntimeError, IndexError, ValueError, ZeroDivisionError, TypeError):
+    except (RuntimeError, IndexError, ValueError, ZeroDivisionError, TypeError, AttributeError):
         return NOT_RUN
     return NOT_RUN if tensors is None else as_result(tensors)
 

@@ -165,7 +165,7 @@ def test_a_spec_that_allows_no_case_is_refused_before_anything_runs(fields, fiel
         {"op": "relu", "shapes": {"x": [2**20, 2**20]}},
         {"op": "add", "shapes": {"a": [2**16, 1], "b": [1, 2**16]}},
         {"op": "max_pool", "attrs": {"window": 2**31}},
-        {"op": "conv", "attrs": {"dilations": 2**30}, "shapes": {"w": [1, 1, 3]}},
+        {"op": "conv", "attrs": {"dilations": 2**28}, "shapes": {"w": [1, 1, 3]}},
     ],
 )
 def test_a_huge_case_is_refused_before_it_is_drawn(fields):

@@ -70,15 +70,16 @@ class Draw:
         pinned = self.spec.shapes.get(name)
         return self.choose(f"rank of {name}", *options) if pinned is None else len(pinned)
 
-    def optional(self, name: str, operand: Operand, needed: bool = False) -> dict[str, Operand]:
+    def optional(
+        self, name: str, operand: Operand, needed: bool = False, group: str = ""
+    ) -> dict[str, Operand]:
+        """The input, or nothing. Those of one `group` come and go together."""
         names, allowed = set(spellings(name)), self.spec.optional_inputs
         if names & set(self.spec.required_inputs):
             return {name: operand}
         if allowed is not None and not names & set(allowed):
             return {}
-        return (
-            {name: operand} if needed or self.choose(f"has {spellings(name)[-1]}", False, True, True) else {}
-        )
+        return {name: operand} if needed or self.choose(f"has {group or name}", False, True, True) else {}
 
     def shapes(self, operands: Mapping[str, Operand]) -> dict[str, Shape]:
         """Gives each dimension a length that the user's shapes allow."""

@@ -395,7 +395,9 @@ def _rnn(d: Draw) -> Operands:
         for part, columns in (("ih", width if layer else features), ("hh", hidden)):
             weights = Operand([gates, columns], lambda s: s.normal(0, 0.8 / math.sqrt(max(s.shape[1], 1))))
             operands[f"weight_{part}_l{layer}{direction}"] = weights
-            operands |= d.optional(f"bias_{part}_l{layer}{direction}", Operand([gates], OFFSET))
+            operands |= d.optional(
+                f"bias_{part}_l{layer}{direction}", Operand([gates], OFFSET), group="biases"
+            )
     lengths = partial(_lengths, int(not time_major), d.choose("shortest sequence", 1, 1, 1, 1, 0))
     operands |= d.optional("sequence_lengths", Operand([replace(BATCH, most=7)], lengths, "int64"))
     for layer in range(layers - 1):
