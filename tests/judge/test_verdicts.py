@@ -262,3 +262,12 @@ def test_a_closed_form_gradient_may_drift_in_its_sum_of_equal_terms():
     )
     drift = (scale - np.cumsum(np.tile(scale, (512, 1)), 0)[-1] / 512) / np.sqrt(wide(x).var(0) + 1e-5)
     assert verdict(call, x=ops.reference(call).gradients["x"] + drift) == "pass"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_folded_offset_may_absorb_a_tiny_mean(seed):
+    x = normal(512, 16, dtype="bfloat16", seed=seed, mean=1e-5, spread=1e-5)
+    scale, offset = normal(16, dtype="bfloat16", seed=5), normal(16, dtype="bfloat16", seed=6, mean=4)
+    call = ops.prepare("batch_norm", {"is_training": True}, {"x": x, "scale": scale, "offset": offset})
+    a = scale * (1 / np.sqrt(wide(x).var(0) + 1e-5)).astype(BF16)
+    assert verdict(call, x * a + (offset - wide(x).mean(0).astype(BF16) * a)) == "pass"

@@ -1,7 +1,9 @@
 """What right kernels give for one call at one precision."""
 
 import dataclasses
+import itertools
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from opverify.judge.target import Target, sample
 from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope, Noisy
 from opverify.numerics.precision import FORMATS, Rounding
+from opverify.numerics.program import Program
 from opverify.ops import Fault, cost, find
 from opverify.ops.evaluation import feed, forward_only, trace
 from opverify.tensors.dtypes import Array, convert
@@ -111,27 +114,32 @@ class Expectation:
 
     @cached_property
     def measured(self) -> Measurement:
-        memory = cost(self.call).memory
-        runs = 32 if memory < 2**23 else 16 if memory < 2**26 or self.program.has_feedback else 8
-        batch = runs if self.program.has_feedback and memory < 2**28 else max(BATCH_BYTES // memory, 1)
         squares = {path: np.zeros(target.value.size) for path, target in self.targets.items()}
         sampled: dict[str, list[Array]] = {path: [] for path in squares}
-        for start in range(0, runs, batch):
-            batched = range(start, min(start + batch, runs))
-            for path, results in self.program.run(Emulation(self.rounding, batched), feed(self.call)).items():
+        for program, runs in self._batches():
+            for path, results in program.run(Emulation(self.rounding, runs), feed(self.call)).items():
                 target = self.targets[path]
                 errors = self._errors(results.reshape(len(results), target.value.size), target)
-                errors = np.broadcast_to(errors, (len(batched), target.value.size))
+                errors = np.broadcast_to(errors, (len(runs), target.value.size))
                 squares[path] += np.square(errors).sum(0)
                 sampled[path].append(errors[:, sample(target.value.size)])
-        errors_by_path = {path: np.concatenate(parts) for path, parts in sampled.items()}
-        return Measurement(
-            {
-                path: self._widened(path, squares[path] / runs, errors)
-                for path, errors in errors_by_path.items()
-            },
-            errors_by_path,
-        )
+        by_path = {path: np.concatenate(parts) for path, parts in sampled.items()}
+        targets = {
+            path: self._widened(path, squares[path] / len(errors), errors) for path, errors in by_path.items()
+        }
+        return Measurement(targets, by_path)
+
+    def _batches(self) -> Iterator[tuple[Program, range]]:
+        """Small cases get the most runs. A quarter of them go to each other form of the op."""
+        memory, loops = cost(self.call).memory, self.program.has_feedback
+        runs = 32 if memory < 2**23 else 16 if memory < 2**26 or loops else 8
+        batch = runs if loops and memory < 2**28 else max(BATCH_BYTES // memory, 1)
+        forms = [trace(self.call, form, self.rounding.saves_narrower) for form in find(self.call.op).forms]
+        edges = [*range(0, (len(forms) + 1) * runs // 4, runs // 4), runs]
+        for program, (first, last) in zip([*forms, self.program], itertools.pairwise(edges), strict=True):
+            yield from (
+                (program, range(start, min(start + batch, last))) for start in range(first, last, batch)
+            )
 
     def _errors(self, results: Array, target: Target) -> Array:
         if not target.format:

@@ -28,7 +28,7 @@ class Failure:
     @cached_property
     def wrong(self) -> Array:
         """Marks the mismatches or, where the error is only too large on the whole, the larger errors."""
-        return self.score.z > (MAX_Z if self.score.max_z > MAX_Z else self.score.rms_z)
+        return self.score.z > (MAX_Z if self.score.max_z > MAX_Z else 0.9 * self.score.rms_z)
 
     @cached_property
     def positions(self) -> Array:

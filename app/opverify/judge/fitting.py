@@ -15,7 +15,7 @@ import numpy as np
 from opverify.judge.expectation import Expectation
 from opverify.judge.report import Diagnosis
 from opverify.judge.suspects import Suspects
-from opverify.judge.target import Score, rms, sample, widened
+from opverify.judge.target import MAX_Z, Score, rms, sample, widened
 from opverify.ops import Fault
 from opverify.tensors.dtypes import FLOATS, Array
 
@@ -53,6 +53,8 @@ class Residual:
             # rounding.
             whole = dataclasses.replace(whole, dtype=FLOATS.get(compute.name, FLOATS["float16"]))
         self._usable = np.isfinite(whole.error(actual[self._sample]) + whole.deviation)
+        if expectation.rounding.is_wide:  # a value that is itself noise can be matched by other noise
+            self._usable &= np.abs(whole.value) > MAX_Z * whole.deviation
         self.target, self.actual = whole[self._usable], widened(self.at(actual))
         self._unit = np.hypot(self.target.deviation, self.target.final_rounding(np.abs(self.target.value)))
         self._excess = self.target.excess(self.actual)
@@ -108,8 +110,6 @@ class Residual:
         left = self.target.centred_on(faulty).excess(self.actual)
         # Any formula that cancels or saturates can land near zero.
         witnesses = (self._excess > 16 * left) & (np.abs(self.actual) > np.abs(self.target.value) / 16)
-        if self._expectation.rounding.is_wide:  # a value that is itself noise can be matched by other noise
-            witnesses &= np.abs(self.target.value) > self.target.deviation
         target, actual = self.target[witnesses], self.actual[witnesses]
         closeness = left[witnesses] + target.final_rounding(np.abs(actual))
         # One flipped kink can give an element or two a fault's value, to all the digits that the kernel

@@ -27,7 +27,8 @@ MOST_REDUCTIONS = 8
 
 def overflows(call: Call, rounding: Rounding) -> Iterator[Fault]:
     program = trace(forward_only(call))
-    if rounding.storage.name != "float16" or program.rounds < 2:
+    grows = program.rounds > 1 and program.uses("square", "exp", "mul", "div") and not program.has_feedback
+    if rounding.storage.name != "float16" or not grows:
         return
     overflow = partial(Fault, "intermediate_overflow", revealed_by="values in the hundreds or thousands")
     explanation = "An intermediate overflows or underflows float16, though the answer is representable."

@@ -10,7 +10,7 @@ from opverify.errors import InvalidCase, StrictModel
 from opverify.numerics import functions as f
 from opverify.numerics.graph import Value
 from opverify.ops.checks import AnyCase, DataFormat, Epsilon, Fraction, channel_axis, check_rank, check_shapes
-from opverify.ops.op import Fault, Input, Inputs, Op, Outputs
+from opverify.ops.op import Fault, Form, Input, Inputs, Op, Outputs
 from opverify.ops.standardise import FEW_VALUES, RIGHT, Steps, scaling_faults, statistics_faults
 from opverify.ops.variations import differentiated_as, ignored_inputs, layout_misread, with_attrs
 from opverify.tensors.dtypes import Spec
@@ -61,6 +61,7 @@ def define(
     frozen: Callable[[Value, f.Axes, Value, Value], tuple[Value, Value]] = lambda x, axes, m, v: (m, v),
     unbiased: Callable[[Value, int], Value] = lambda variance, n: variance * (n / max(n - 1, 1)),
     activate: Callable[[Attrs, Value, Value | None], Value] = _activate,
+    folded: bool = False,
 ) -> dict[str, Value]:
     channels = channel_axis(attrs.data_format, x.ndim)
     axes = tuple(axis for axis in range(x.ndim) if axis != channels)
@@ -83,7 +84,11 @@ def define(
     else:
         m, v = frozen(x, axes, per_channel(mean), per_channel(variance))
         centred = x - m
-    y = steps.normalise(centred, m, v, attrs.epsilon, per_channel(scale), per_channel(offset))
+    if folded:
+        factor = per_channel(scale) * steps.inverse_deviation(v, attrs.epsilon)
+        y = x * factor + (per_channel(offset) - m * factor)
+    else:
+        y = steps.normalise(centred, m, v, attrs.epsilon, per_channel(scale), per_channel(offset))
     return {"y": activate(attrs, y, side_input), **statistics}
 
 
@@ -207,5 +212,6 @@ OPS = [
         attrs=Attrs,
         resolve=resolve,
         faults=faults,
+        forms=(Form("Folded to a·x + b.", partial(define, folded=True)),),
     )
 ]

@@ -13,7 +13,7 @@ from opverify.numerics.graph import placeholder
 from opverify.numerics.plain import Plain
 from opverify.numerics.program import Program
 from opverify.ops.catalogue import find
-from opverify.ops.op import Fault
+from opverify.ops.op import Fault, Form
 from opverify.tensors.dtypes import Array, Spec, convert, is_float
 
 CACHED_STEPS = 300_000
@@ -28,19 +28,19 @@ def forward_only(call: Call) -> Call:
     return dataclasses.replace(call, grad_outputs={})
 
 
-def _program_key(call: Call, fault: Fault | None = None, saves: bool = False) -> tuple[object, ...]:
+def _program_key(call: Call, variant: Fault | Form | None = None, saves: bool = False) -> tuple[object, ...]:
     specs = tuple((name, x.shape, x.dtype) for name, x in feed(call).items())
-    return call.op, call.attrs, specs, fault and fault.define and fault.explanation, saves
+    return call.op, call.attrs, specs, variant and variant.define and variant.explanation, saves
 
 
 @cached(LRUCache(CACHED_STEPS, getsizeof=len), key=_program_key, lock=threading.Lock())
-def trace(call: Call, fault: Fault | None = None, saves: bool = False) -> Program:
+def trace(call: Call, variant: Fault | Form | None = None, saves: bool = False) -> Program:
     """The program for the call's outputs and gradients, by their paths.
 
     It does not depend on the inputs' values.
     """
     values = {name: placeholder(name, Spec(x.shape, x.dtype)) for name, x in feed(call).items()}
-    define = (fault and fault.define) or find(call.op).define
+    define = (variant and variant.define) or find(call.op).define
     defined = define(call.attrs, **{name: values[name] for name in call.inputs})
     outputs = {name: defined[name] for name in call.outputs} if isinstance(defined, dict) else {"y": defined}
     upstream = [(outputs[name], values[f"grad_outputs.{name}"]) for name in call.grad_outputs]

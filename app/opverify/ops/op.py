@@ -46,6 +46,13 @@ class Fault:
     """It is the same function, but loses digits: it shows as noise of a known size, not as known values."""
 
 
+class Form(NamedTuple):
+    """Another right formula, which absorbs or shares roundings in a way that the definition does not."""
+
+    explanation: str
+    define: Define
+
+
 class Extent(NamedTuple):
     """How much a call asks for."""
 
@@ -81,6 +88,7 @@ class Op:
     """Checks the shapes; gives the attributes with what depends on them filled in, and the outputs."""
     faults: Callable[[Any, Inputs], Iterable[Fault]] = lambda attrs, inputs: ()
     """Those that apply to these attributes and shapes, the likeliest first."""
+    forms: tuple[Form, ...] = ()
     inputs_for: Callable[[Any], Iterable[Input]] | None = None
     """Where the inputs' names depend on the attributes."""
     extent: Callable[[Any, Inputs, Outputs], Extent] = lambda attrs, inputs, outputs: Extent(0)
