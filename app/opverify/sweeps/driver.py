@@ -9,7 +9,7 @@ from opverify.judge.examiner import Examiner
 from opverify.judge.report import Record, Report, ResultReport
 from opverify.judge.target import MAX_Z
 from opverify.sweeps.results import Failure, Remark, Stop, SweepResult, has_wrong_elements
-from opverify.sweeps.shrinking import Search
+from opverify.sweeps.shrinking import SMALL, Search
 from opverify.sweeps.spec import SweepSpec
 from opverify.sweeps.state import Inquiry, Standing, SweepState
 from opverify.sweeps.trials import Trial, build, generate, suite_size
@@ -49,7 +49,7 @@ class Sweep:
         while not self._trial and state.inquiries:
             self._trial = self._follow_up(state.inquiries[0])
             if not self._trial:
-                state.failures.append(state.inquiries.pop(0).failure)
+                state.file(state.inquiries.pop(0).failure)
         if not self._trial and self._stop() == "unfinished":
             while not self._wants(state.next_number):
                 state.next_number += 1
@@ -68,7 +68,7 @@ class Sweep:
         else:
             inquiry.search.done(self._move)
             if _fails_alike(inquiry.failure, report):
-                inquiry.failure = inquiry.failure.model_copy(update=_evidence(trial, report))
+                inquiry.failure = _shrunk(inquiry.failure, trial, report)
 
     def step(self, run: Run) -> bool:
         """Runs one case. False once there is none left."""
@@ -150,9 +150,8 @@ class Sweep:
     def _record_failure(self, kernel: str, trial: Trial, report: Report) -> None:
         result, plan = report.results[kernel], trial.plan
         cause = _causes(result)[0]
-        if known := next((each for each in self.state.failures_of(kernel) if each.cause == cause), None):
-            known.cases.append(plan.number)
-            known.dtypes += [plan.dtype] * (plan.dtype not in known.dtypes)
+        if known := self.state.failure_with(kernel, cause):
+            known.add([plan.number], [plan.dtype])
         elif not self._has_failed_enough(kernel):
             found = {"cases": [plan.number], "dtypes": [plan.dtype], "label": trial.label}
             found |= {"kernel": kernel, "verdict": result.verdict, "cause": cause, **_evidence(trial, report)}
@@ -201,6 +200,12 @@ def _evidence(trial: Trial, report: Report) -> dict[str, object]:
     }
 
 
+def _shrunk(failure: Failure, trial: Trial, report: Report) -> Failure:
+    causes = _causes(report.results[failure.kernel])
+    cause = failure.cause if failure.cause in causes else causes[0]
+    return failure.model_copy(update={"cause": cause, **_evidence(trial, report)})
+
+
 def _causes(result: ResultReport) -> list[str]:
     return (
         ["error"] if result.verdict == "error" else [each.cause for each in result.diagnoses] or ["unknown"]
@@ -214,7 +219,9 @@ def _is_marginal(result: ResultReport) -> bool:
 
 def _fails_alike(failure: Failure, report: Report) -> bool:
     before, now = failure.report.results[failure.kernel], report.results[failure.kernel]
-    if now.verdict != failure.verdict or failure.cause not in _causes(now):
+    # A fault that had no name in a large case often gets one in a smaller.
+    is_nameless = failure.cause == "unknown" and failure.elements > SMALL
+    if now.verdict != failure.verdict or not (is_nameless or failure.cause in _causes(now)):
         return False
     if now.verdict == "error":
         return _gist(now) == _gist(before)

@@ -45,6 +45,10 @@ class Failure(Record):
     report: Report
     """Its report."""
 
+    def add(self, cases: list[int], dtypes: list[str]) -> None:
+        self.cases += cases
+        self.dtypes = list(dict.fromkeys([*self.dtypes, *dtypes]))
+
 
 class Remark(Record):
     """A case that neither passed nor failed for a kernel."""

@@ -53,7 +53,7 @@ def _simpler(plan: Plan) -> Iterator[tuple[str, Plan]]:
     """Lengths come first, to make later runs cheap. The longest often holds the fault, so it waits."""
     lengths = sorted((name for name in plan.choices if name.startswith(LENGTH)), key=plan.choices.__getitem__)
     for name in [*lengths, *(name for name in plan.choices if name not in lengths)]:
-        for index in LADDER if name in lengths else LADDER[:2]:
+        for index in LADDER if name in lengths else LADDER[:5]:
             if index < plan.choices[name]:
                 yield f"{name}={index}", plan.model_copy(update={"choices": plan.choices | {name: index}})
     if plan.trait != "normal":

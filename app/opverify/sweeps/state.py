@@ -52,6 +52,16 @@ class SweepState(Record):
         failures = [*self.failures, *(inquiry.failure for inquiry in self.inquiries)]
         return [failure for failure in failures if failure.kernel == kernel]
 
+    def failure_with(self, kernel: str, cause: str) -> Failure | None:
+        return next((failure for failure in self.failures_of(kernel) if failure.cause == cause), None)
+
+    def file(self, failure: Failure) -> None:
+        """Shrinking may have given it the cause of an earlier one."""
+        if known := self.failure_with(failure.kernel, failure.cause):
+            known.add(failure.cases, failure.dtypes)
+        else:
+            self.failures.append(failure)
+
     def result(self, spec: SweepSpec, stopped: Stop) -> SweepResult:
         failures = [*self.failures, *(each.failure for each in self.inquiries if not each.repeats_needed)]
         kernels = {

@@ -114,7 +114,7 @@ def generate(spec: SweepSpec, number: int) -> Trial:
         return build(spec, generate(spec, position).plan.model_copy(update={"number": number}))
     # The field that is refused most often is the one that no draw can mend.
     fields = [refusal.field for refusal in refusals]
-    raise max(refusals, key=lambda refusal: fields.count(refusal.field))
+    raise max(refusals, key=lambda refusal: (fields.count(refusal.field), isinstance(refusal, LimitExceeded)))
 
 
 def build(spec: SweepSpec, plan: Plan) -> Trial:

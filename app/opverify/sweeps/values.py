@@ -68,7 +68,7 @@ def _plateau(s: Source) -> Array:
 
 
 def _near_overflow(s: Source) -> Array:
-    return s.signs() * s.uniform(0.3, 0.99) * min(s.reach, s.format.largest)
+    return np.asarray(s.signs() * s.uniform(0.3, 0.99) * min(s.reach, s.format.largest))
 
 
 TRAITS = {
