@@ -34,10 +34,18 @@ def test_the_reproducers_print_what_the_page_says(library):
         ("tensorflow:eigen", "lrn", "intermediate_overflow", "float16"),
         ("onnxruntime", "lrn", "sliding_sum", "float32"),
         ("onnxruntime", "reduce", "nan_dropped", "float32"),
-        ("torch", "layer_norm", "narrow_accumulator", "bfloat16"),
     ],
 )
 def test_a_sweep_that_is_told_only_the_op_finds_it(runner, backend, op, cause, dtype):
     failures = sweep(runner, backend, op, shrink=False).failures
     found = [(failure.cause, each) for failure in failures for each in failure.dtypes]
     assert (cause, dtype) in found
+
+
+def test_a_sweep_finds_the_parameter_gradients_of_pytorchs_layer_norm(runner):
+    """Its diagnosis depends on how many threads share the sum."""
+    failures = sweep(runner, "torch", "layer_norm", dtypes="bfloat16", shrink=False).failures
+    tensors = [item for failure in failures for item in failure.report.results["torch"].tensors.items()]
+    failed = {path for path, tensor in tensors if tensor.verdict == "fail"}
+    assert failed
+    assert failed <= {"gradients.scale", "gradients.offset"}
