@@ -144,3 +144,11 @@ def test_a_sweep_that_is_stored_and_resumed_after_every_step_ends_the_same():
 
     assert comparable(sweep.result()) == comparable(run_sweep(spec, run))
     assert activities >= {"sweeping", "shrinking"}
+
+
+def test_a_kernel_may_be_missing_from_some_reports():
+    def run(call):
+        return runner(good=right, **({"bad": unwritten_tail} if call.grad_outputs else {}))(call)
+
+    (failure,) = run_sweep(EXP.changed(max_failures=1), run).failures
+    assert build(EXP, failure.plan).call.grad_outputs

@@ -166,7 +166,9 @@ class Sweep:
     def _record_repeat(self, inquiry: Inquiry, report: Report) -> None:
         failure = inquiry.failure
         inquiry.seeds_tried += 1
-        inquiry.repeats_needed -= report.results[failure.kernel].verdict == "fail"
+        inquiry.repeats_needed -= (
+            failure.kernel in report.results and report.results[failure.kernel].verdict == "fail"
+        )
         if inquiry.repeats_needed > FRESH_SEEDS - inquiry.seeds_tried:
             self.state.inquiries.pop(0)
             standing = self.state.standings[failure.kernel][failure.plan.dtype]
@@ -218,10 +220,10 @@ def _is_marginal(result: ResultReport) -> bool:
 
 
 def _fails_alike(failure: Failure, report: Report) -> bool:
-    before, now = failure.report.results[failure.kernel], report.results[failure.kernel]
+    before, now = failure.report.results[failure.kernel], report.results.get(failure.kernel)
     # A fault that had no name in a large case often gets one in a smaller.
     is_nameless = failure.cause == "unknown" and failure.elements > SMALL
-    if now.verdict != failure.verdict or not (is_nameless or failure.cause in _causes(now)):
+    if now is None or now.verdict != failure.verdict or not (is_nameless or failure.cause in _causes(now)):
         return False
     if now.verdict == "error":
         return _gist(now) == _gist(before)

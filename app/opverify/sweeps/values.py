@@ -64,7 +64,7 @@ def _rising(s: Source) -> Array:
 def _plateau(s: Source) -> Array:
     """So little spread that a variance taken in one pass may come out negative."""
     level = s.rng.uniform(200, 1000)
-    return np.asarray(level + s.few(0.03) * s.format.spacing(np.array(level)))
+    return np.asarray(level + s.few(0.03) * np.maximum(s.format.spacing(np.array(level)), 0.25))
 
 
 def _near_overflow(s: Source) -> Array:
