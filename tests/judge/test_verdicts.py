@@ -271,3 +271,17 @@ def test_a_folded_offset_may_absorb_a_tiny_mean(seed):
     call = ops.prepare("batch_norm", {"is_training": True}, {"x": x, "scale": scale, "offset": offset})
     a = scale * (1 / np.sqrt(wide(x).var(0) + 1e-5)).astype(BF16)
     assert verdict(call, x * a + (offset - wide(x).mean(0).astype(BF16) * a)) == "pass"
+
+
+def test_a_gradient_from_rounded_statistics_is_no_pattern_of_a_fault():
+    x, dy = normal(1, 80, dtype="bfloat16", mean=30), normal(1, 80, dtype="bfloat16", seed=1)
+    call = ops.prepare("layer_norm", {}, {"x": x, "scale": np.ones(80, BF16)}, {"y": dy})
+    mean, inverse = (wide(np.array(value).astype(BF16)) for value in (wide(x).mean(), 1 / wide(x).std()))
+    assert verdict(call, truth(call), scale=(wide(dy) * (wide(x) - mean) * inverse)[0]) == "pass"
+
+
+def test_a_gradient_of_zeros_fails_even_where_the_envelope_is_wide():
+    call = ops.prepare(
+        "layer_norm", {}, {"x": np.full((4, 48), 3.3, BF16)}, {"y": normal(4, 48, dtype="bfloat16")}
+    )
+    assert cause(call, truth(call), x=np.zeros((4, 48))) == "zeros"

@@ -29,7 +29,7 @@ def blind_spots(
         if fault.unstable and fault.cause not in revealed and _loses_digits(expectation, fault, paths):
             revealed.add(fault.cause)
     for fault, tensors in suspects.results(paths, skip=revealed):
-        if _fails(examiner, expectation, tensors):
+        if _fails(examiner, expectation, fault, tensors):
             revealed.add(fault.cause)
     first_of_cause = {fault.cause: fault for fault in reversed(suspects.faults)}
     has_gradients = any(expectation.targets[path].is_gradient for path in paths)
@@ -46,7 +46,7 @@ def blind_spots(
     ]
 
 
-def _fails(examiner: Examiner, expectation: Expectation, faulty: dict[str, Array]) -> bool:
+def _fails(examiner: Examiner, expectation: Expectation, fault: Fault, faulty: dict[str, Array]) -> bool:
     targets = expectation.targets
     changed = {path: x for path, x in faulty.items() if not np.array_equal(x, targets[path].value)}
     comparison = examiner.compare(
@@ -56,7 +56,7 @@ def _fails(examiner: Examiner, expectation: Expectation, faulty: dict[str, Array
     if comparison.failed or not examiner.fits_faults:
         return bool(comparison.failed)
     unclean = fitting.residuals(expectation, comparison.tensors, comparison.scores)
-    return any(residual.convicts(residual.at(faulty[residual.path])) for residual in unclean)
+    return any(residual.convicts(fault, residual.at(faulty[residual.path])) for residual in unclean)
 
 
 def _loses_digits(expectation: Expectation, fault: Fault, paths: Collection[str]) -> bool:

@@ -46,7 +46,7 @@ def diagnose(
         or overflow
         or backward_only
         or _seen(worst, _unstable(suspects, worst))
-        or _seen(worst, loose_symptom(worst))
+        or next(filter(None, (_seen(failure, loose_symptom(failure)) for failure in leading)), [])
         or _seen(worst, _narrow(suspects.expectation, worst))
     )
     first_of_cause = {diagnosis.cause: diagnosis for diagnosis in reversed(found)}
@@ -153,7 +153,7 @@ def _is_noise(failure: Failure, target: Target) -> bool:
     z = score.z[widened_here & np.isfinite(target.deviation)]
     if np.count_nonzero(score.z > MAX_Z) > 0.02 * failure.wrong.sum() or not widened_here.any():
         return False
-    return not z.size or bool(0.04 < rms(z) < 2 * score.rms_limit and np.mean(z > rms(z) / 8) > 0.3)
+    return not z.size or bool(0.04 < rms(z) < 1.3 * score.rms_limit and np.mean(z > rms(z) / 8) > 0.3)
 
 
 def _narrower(expectation: Expectation) -> Iterator[tuple[str, str, Rounding]]:

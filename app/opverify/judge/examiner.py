@@ -127,7 +127,7 @@ class Examiner:
         if not self.fits_faults:
             return {}, []
         found = fitting.convictions(suspects, fitting.residuals(suspects.expectation, tensors, scores))
-        convictions = sorted(found, key=lambda conviction: round(conviction.remaining, 3))
+        convictions = sorted(found, key=lambda c: (round(c.remaining, 3), c.diagnosis.cause != "zeros"))
         reasons = {c.path: "Its error is small, but is a pattern rather than noise." for c in convictions}
         return reasons, [conviction.diagnosis for conviction in convictions[:1]]
 

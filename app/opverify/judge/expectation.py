@@ -13,6 +13,7 @@ from opverify.backend import Call
 from opverify.judge.target import Target, sample
 from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope, Noisy
+from opverify.numerics.faulty import Replaced
 from opverify.numerics.precision import FORMATS, Rounding
 from opverify.numerics.program import Program
 from opverify.ops import Fault, cost, find
@@ -111,6 +112,28 @@ class Expectation:
     @cached_property
     def _non_finite_inputs(self) -> set[str]:
         return {name for name, x in feed(self.call).items() if name != "mask" and not np.isfinite(x).all()}
+
+    @cached_property
+    def near_references(self) -> list[dict[str, Array]]:
+        """Right results with so few roundings that these look like a pattern.
+
+        In one only the statistics are narrow, and in the other only what the backward pass reads.
+        """
+        if self.rounding.is_wide:
+            return []
+
+        def narrow(x: Array, **params: object) -> Array:
+            return self.rounding.storage.round(x) if x.dtype.kind == "f" else x
+
+        programs = {"statistic": self.program, "stored": trace(self.call, saves=True)}
+        return [
+            {
+                path: x.reshape(-1)
+                for path, x in program.run(Replaced(**{marker: narrow}), feed(self.call)).items()
+            }
+            for marker, program in programs.items()
+            if program.uses(marker) and not program.has_feedback
+        ]
 
     @cached_property
     def measured(self) -> Measurement:

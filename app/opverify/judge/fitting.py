@@ -58,7 +58,6 @@ class Residual:
         self.target, self.actual = whole[self._usable], widened(self.at(actual))
         self._unit = np.hypot(self.target.deviation, self.target.final_rounding(np.abs(self.target.value)))
         self._excess = self.target.excess(self.actual)
-        self._misfit = self.misfit(self.actual, self.target.value)
 
     def at(self, tensor: Array) -> Array:
         return tensor[..., self._sample][..., self._usable]
@@ -71,6 +70,15 @@ class Residual:
 
     def misfit(self, actual: Array, centre: Array) -> float:
         return float(np.sum(np.square(self.target.centred_on(centre).excess(actual) / self._unit)))
+
+    @cached_property
+    def _misfit(self) -> float:
+        """What the best right explanation leaves."""
+        centres = [
+            self.target.value,
+            *(self.at(tensors[self.path]) for tensors in self._expectation.near_references),
+        ]
+        return min(self.misfit(self.actual, centre) for centre in centres)
 
     def remaining(self, centre: Array) -> float:
         return self.misfit(self.actual, centre) / self._misfit if self._misfit else 1.0
@@ -97,19 +105,26 @@ class Residual:
             return False
         return amount > SIGNIFICANCE * rms(np.sum(self._run_errors * self._weights(pattern), axis=1))
 
-    def convicts(self, faulty: Array) -> bool:
+    def convicts(self, fault: Fault, faulty: Array) -> bool:
         remaining, pattern = self.remaining(faulty), faulty - self.target.value
         if not remaining <= EXPLAINED:
             return False
-        if remaining <= REPRODUCED and self._has_its_bits(faulty):
+        if remaining <= REPRODUCED and self._has_its_bits(faulty, each_apart=fault.spoil is not None):
             return True
         return 0.7 < self.amount(pattern) < 1.4 and self.stands_out(pattern)
 
-    def _has_its_bits(self, faulty: Array) -> bool:
-        """Whether the kernel lands on the fault's values more often, or more exactly, than chance allows."""
+    def _has_its_bits(self, faulty: Array, each_apart: bool) -> bool:
+        """Whether the kernel lands on the fault's values more often, or more exactly, than chance allows.
+
+        `each_apart` says that the fault changes each element by its own amount, as a wrong final rounding
+        does.
+        """
         left = self.target.centred_on(faulty).excess(self.actual)
-        # Any formula that cancels or saturates can land near zero.
-        witnesses = (self._excess > 16 * left) & (np.abs(self.actual) > np.abs(self.target.value) / 16)
+        # Any formula that cancels or saturates can land near zero, where the value is far inside its noise.
+        size = np.abs(self.target.value)
+        witnesses = (self._excess > 16 * left) & (
+            (np.abs(self.actual) > size / 16) | (size > self.target.deviation / 16)
+        )
         target, actual = self.target[witnesses], self.actual[witnesses]
         closeness = left[witnesses] + target.final_rounding(np.abs(actual))
         # One flipped kink can give an element or two a fault's value, to all the digits that the kernel
@@ -118,11 +133,14 @@ class Residual:
             max(target.format.digits - self._expectation.rounding.compute.digits, 0) if target.format else 0
         )
         bits = np.clip(2 + np.log2(self._excess[witnesses] / closeness), 2, 4 + spare_digits)
-        if bits[np.unique(actual, return_index=True)[1]].sum() < EVIDENCE_BITS:
+        if (
+            bits[np.unique(np.where(actual, actual, target.value), return_index=True)[1]].sum()
+            < EVIDENCE_BITS
+        ):
             return False
         shares = (np.abs(target.value + self._run_errors[:, witnesses] - actual) <= closeness).mean(1)
-        if not (chance := shares.mean()):
-            return True
+        if not (chance := shares.mean()) or each_apart:
+            return bool(shares.max() < 0.8)
         # Where one rounding decides a whole row, the runs' shares vary as if the witnesses were few.
         independent = min(chance * (1 - chance) / shares.var(), actual.size)
         return bool(shares.max() < 0.8 and -independent * np.log2(chance) >= EVIDENCE_BITS * 0.75)
@@ -168,7 +186,7 @@ def convictions(suspects: Suspects, unclean: list[Residual]) -> Iterator[Convict
         return
     for fault, tensors in suspects.results([residual.path for residual in unclean], BUDGET):
         for residual in unclean:
-            if residual.convicts(faulty := residual.at(tensors[residual.path])):
+            if residual.convicts(fault, faulty := residual.at(tensors[residual.path])):
                 remaining = residual.remaining(faulty)
                 yield Conviction(residual.path, remaining, _fitted(fault, residual.path, remaining))
     for residual in unclean:

@@ -138,29 +138,47 @@ def _approximated(failure: Failure) -> Iterator[Symptom]:
         )
 
 
+def _normalised_axes(failure: Failure) -> tuple[int, ...]:
+    op, attrs, ndim = failure.call.op, failure.call.attrs, len(failure.shape)
+    if op in ("softmax", "log_softmax"):
+        return (attrs.axis,)
+    if op in ("layer_norm", "rms_norm"):
+        return tuple(range(attrs.axis, ndim))
+    if op == "batch_norm" and attrs.is_training:
+        return tuple(axis for axis in range(ndim) if axis != channel_axis(attrs.data_format, ndim))
+    return ()
+
+
 def _row_factors(failure: Failure) -> Iterator[Symptom]:
-    """In a normalised row, a wrong sum scales or shifts the whole row."""
-    call = failure.call
-    if failure.path != "outputs.y" or call.op not in ("softmax", "log_softmax", "rms_norm"):
+    """A wrong sum or statistic scales or shifts all the values that it normalises."""
+    axes, inputs = _normalised_axes(failure), failure.call.inputs
+    if failure.path != "outputs.y" or math.prod(failure.shape[axis] for axis in axes) < 6:
         return
-    axes = tuple(range(call.attrs.axis, len(failure.shape))) if call.op == "rms_norm" else call.attrs.axis
-    actual, expected = (
-        widened(failure.actual).reshape(failure.shape),
-        failure.target.value.reshape(failure.shape),
-    )
-    if call.op == "log_softmax":
-        fitted = expected + np.median(actual - expected, axes, keepdims=True)
-    else:
-        fitted = (
-            expected
-            * np.sum(actual * expected, axes, keepdims=True)
-            / np.sum(expected**2, axes, keepdims=True)
-        )
-    if failure.is_explained_by(fitted.reshape(-1)):
+    per_element = inputs if failure.call.op == "layer_norm" else {}
+    scale, offset = (widened(per_element.get(name, np.array(x))) for name, x in (("scale", 1), ("offset", 0)))
+    expected = failure.target.value.reshape(failure.shape)
+
+    def along(direction: Array, values: Array) -> Array:
+        length = np.sum(direction**2, axes, keepdims=True)
+        return np.asarray(direction * np.nan_to_num(np.sum(direction * values, axes, keepdims=True) / length))
+
+    shift = np.broadcast_to(scale, failure.shape)
+    stretch = expected - offset - along(shift, expected - offset)
+    error = widened(failure.actual).reshape(failure.shape) - expected
+    if failure.is_explained_by((expected + along(shift, error) + along(stretch, error)).reshape(-1)):
         yield (
             "normaliser_wrong",
-            "Each row is right but for its normaliser, which is off by its own factor in each.",
+            "The sum or statistic that normalises each row is wrong, and all else is right.",
         )
+
+
+def _lost_in_time(failure: Failure) -> Iterator[Symptom]:
+    if failure.call.op != "rnn" or failure.path != "gradients.x":
+        return
+    steps = failure.wrong.reshape(failure.shape).any((1 if failure.call.attrs.time_major else 0, 2))
+    if steps.sum() > 1 and not steps[-1] and "sequence_lengths" not in failure.call.inputs:
+        explanation = "The gradient is cut or spoiled as it is carried back through time"
+        yield "gradient_not_carried", f"{explanation}: it is right after step {np.flatnonzero(steps)[-1]}."
 
 
 def exact_symptom(failure: Failure) -> Symptom | None:
@@ -170,7 +188,7 @@ def exact_symptom(failure: Failure) -> Symptom | None:
 
 def loose_symptom(failure: Failure) -> Symptom | None:
     """One that only says what kind of step is wrong."""
-    return _first(failure, _approximated, _row_factors)
+    return _first(failure, _approximated, _row_factors, _lost_in_time)
 
 
 def _first(failure: Failure, *tests: Callable[[Failure], Iterator[Symptom]]) -> Symptom | None:

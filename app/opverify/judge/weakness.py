@@ -9,7 +9,7 @@ from opverify.judge.target import Comparison, Target, rms, sample, widened
 from opverify.ops.common_faults import unchanged
 from opverify.tensors.dtypes import Array
 
-CHAOTIC_SHARE = 0.1
+CHAOTIC_SHARE = 0.05
 
 
 def weakness(comparison: Comparison, expectation: Expectation) -> str | None:
@@ -26,9 +26,9 @@ def weakness(comparison: Comparison, expectation: Expectation) -> str | None:
     if main in targets and _is_swamped(comparison.tensors[main], targets[main]):
         return f"rounding may be, and here is, as large as {main} itself"
     if expectation.program.has_feedback:
-        for path, target in targets.items():
-            if np.count_nonzero(np.isinf(target.deviation)) > CHAOTIC_SHARE * target.value.size:
-                return f"the loop amplifies rounding until it swamps {path}"
+        output = comparison.targets[main]
+        diverged = np.count_nonzero(np.isinf(output.deviation)) > CHAOTIC_SHARE * output.value.size
+        return f"the loop amplifies rounding until it swamps {main}" if diverged else None
     return None
 
 

@@ -1,6 +1,6 @@
 """Arithmetics that are wrong in a way that could afflict any op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from opverify.numerics.functions import Axes, count
 from opverify.numerics.plain import FUNCTIONS, SUMS, Plain, as_rows, past_runs
 from opverify.numerics.precision import FORMATS
 from opverify.numerics.program import Program
-from opverify.tensors.dtypes import FLOATS, Array, convert
+from opverify.tensors.dtypes import FLOATS, Array
 
 REDUCTIONS = ("sum", "matmul", "max", "min", "softmax")
 
@@ -99,18 +99,36 @@ class Overflowing(Plain):
         return np.where(size > self._format.largest, y * np.inf, np.where(size < vanishes, 0.0, y))
 
 
+class Scoped(Plain):
+    """Only the `affected` reductions, counted in program order, are computed by `wrong`."""
+
+    def __init__(self, wrong: Plain, affected: range) -> None:
+        super().__init__()
+        self._wrong, self._affected = wrong, affected
+        self._place = -1
+
+    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
+        self._place += primitive in REDUCTIONS
+        is_affected = primitive in REDUCTIONS and self._place in self._affected
+        return (self._wrong.apply if is_affected else super().apply)(primitive, *args, **params)
+
+
 class NarrowSums(Plain):
-    """Running sums are kept in a narrow format, and take in `block` terms at a time."""
+    """Running sums are kept in a narrow format, and take in `block` terms at a time.
+
+    Unless `rounds_terms`, each block joins the sum with all its digits, as in a fused multiply-add.
+    """
 
     SHORTEST = 10
     FEWEST_BLOCKS = 5
     """Fewer terms or blocks than these, added in the tensors' dtype, are ordinary rounding."""
+    MOST_STEPS = 2**12
     MOST_ADDITIONS = 2**24
-    """In a matrix product that is imitated step by step."""
+    """In a sum that is imitated step by step."""
 
-    def __init__(self, format: str, block: int) -> None:
+    def __init__(self, format: str, block: int, rounds_terms: bool) -> None:
         super().__init__()
-        self._format, self._block = FORMATS[format], block
+        self._format, self._block, self._rounds_terms = FORMATS[format], block, rounds_terms
 
     def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
         y = super().apply(primitive, *args, **params)
@@ -123,35 +141,36 @@ class NarrowSums(Plain):
         starts = range(0, rows.shape[-1], self._block)
         if rows.shape[-1] < self.SHORTEST or len(starts) < self.FEWEST_BLOCKS:
             return y
-        if primitive == "sum":
-            sums = self._format.running_sums(np.add.reduceat(rows, starts, -1))
-            return sums[..., -1].astype(float).reshape(y.shape)
         if primitive == "cumsum":
             return np.moveaxis(self._format.running_sums(rows), -1, params["axes"][0] + 1).astype(float)
-        if y.size * len(starts) <= self.MOST_ADDITIONS:
-            y = np.zeros_like(y)
-            for terms in (slice(start, start + self._block) for start in starts):
-                y = convert(y + rows[..., terms] @ args[1][..., terms, :], FLOATS[self._format.name]).astype(
-                    float
-                )
-        return y
+        stepwise = len(starts) <= self.MOST_STEPS and y.size * len(starts) <= self.MOST_ADDITIONS
+        if primitive == "matmul":
+            spans = (slice(start, start + self._block) for start in starts)
+            return self._added(rows[..., span] @ args[1][..., span, :] for span in spans) if stepwise else y
+        blocks = np.add.reduceat(rows, starts, -1)
+        if stepwise and not self._rounds_terms:
+            return self._added(np.moveaxis(blocks, -1, 0)).reshape(y.shape)
+        return self._format.running_sums(blocks)[..., -1].astype(float).reshape(y.shape)
+
+    def _added(self, terms: Iterable[Array]) -> Array:
+        dtype = FLOATS[self._format.name]
+        total = np.zeros(())
+        for term in terms:
+            total = (total + (term.astype(dtype) if self._rounds_terms else term)).astype(dtype).astype(float)
+        return total
 
 
 class Miscounted(Plain):
-    """The `affected` reductions, counted in program order, take the terms that `taken(length)` lists."""
+    """A reduction takes the terms that `taken(length)` lists."""
 
-    def __init__(self, taken: Callable[[int], Array], affected: range) -> None:
+    def __init__(self, taken: Callable[[int], Array]) -> None:
         super().__init__()
-        self._taken, self._affected = taken, affected
-        self._place = -1
+        self._taken = taken
 
     def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
         y = super().apply(primitive, *args, **params)
-        self._place += primitive in REDUCTIONS
-        if primitive not in REDUCTIONS or self._place not in self._affected or not args[0].size:
-            return y
         rows = args[0] if primitive == "matmul" else as_rows(args[0], **params)
-        if not (taken := self._taken(rows.shape[-1])).size:
+        if not rows.size or not (taken := self._taken(rows.shape[-1])).size:
             return y
         if primitive == "softmax":
             return np.asarray(y / super().apply("sum", np.take(y, taken, params["axes"][0] + 1), **params))

@@ -7,7 +7,7 @@ import numpy as np
 
 from opverify.backend import Call
 from opverify.numerics import faulty
-from opverify.numerics.plain import SUMS
+from opverify.numerics.plain import SUMS, Plain
 from opverify.numerics.precision import FORMATS, Rounding
 from opverify.ops.catalogue import find
 from opverify.ops.evaluation import forward_only, trace
@@ -53,13 +53,22 @@ def narrow_sums(call: Call, rounding: Rounding) -> Iterator[Fault]:
         return
     longest = max(faulty.reduction_lengths(program, ("sum", "matmul", "softmax")), default=0)
     blocks = [block for block in BLOCKS if 4 * block < longest and not program.has_feedback]
-    for block in (1, *blocks):
-        manner = f", {block} terms at a time," if block > 1 else ""
-        explanation = f"Sums are accumulated in {narrow.name}{manner} instead of in {wide.name}."
-        arithmetic = partial(faulty.NarrowSums, narrow.name, block)
-        yield Fault(
+
+    def fault(sums: str, arithmetic: Callable[[], Plain]) -> Fault:
+        explanation = f"{sums} accumulated in {narrow.name} instead of in {wide.name}."
+        return Fault(
             "narrow_accumulator", explanation, "long sums of like-signed terms", arithmetic=arithmetic
         )
+
+    rounded, fused = (partial(faulty.NarrowSums, narrow.name, rounds_terms=flag) for flag in (True, False))
+    yield fault("Sums are", partial(fused, 1))
+    yield fault("Rounded terms are", partial(rounded, 1))
+    for block in blocks:
+        yield fault(f"Partial sums of {block} terms are", partial(fused, block))
+        yield fault(f"Rounded partial sums of {block} terms are", partial(rounded, block))
+    if 1 < len(faulty.reduction_lengths(trace(forward_only(call)))) <= MOST_REDUCTIONS:
+        yield fault("The second sum is", partial(faulty.Scoped, fused(1), range(1, 2)))
+        yield fault("The second sum's rounded terms are", partial(faulty.Scoped, rounded(1), range(1, 2)))
 
 
 def wrong_functions(call: Call) -> Iterator[Fault]:
@@ -96,7 +105,10 @@ def _miscounts(subject: str, scope: range, lengths: list[int], adds: bool) -> It
         cause: str, mistake: str, taken: Callable[[int], Array], revealed_by: str = "short reductions"
     ) -> Fault:
         return Fault(
-            cause, f"{subject} {mistake}.", revealed_by, arithmetic=partial(faulty.Miscounted, taken, scope)
+            cause,
+            f"{subject} {mistake}.",
+            revealed_by,
+            arithmetic=partial(faulty.Scoped, faulty.Miscounted(taken), scope),
         )
 
     yield fault("last_term_dropped", "leaves out its last term", lambda n: np.arange(n - 1))

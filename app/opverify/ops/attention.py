@@ -15,7 +15,7 @@ from opverify.numerics.graph import Value, constant
 from opverify.ops.checks import AnyCase, check_broadcasts_to, check_rank, check_shapes
 from opverify.ops.op import Extent, Fault, Input, Inputs, Op, Outputs
 from opverify.ops.softmax import max_not_subtracted, online_faults, row_peak, unshifted
-from opverify.ops.variations import differentiated_as, ignored_inputs, padded_lengths, with_attrs
+from opverify.ops.variations import BLOCKS, differentiated_as, ignored_inputs, padded_lengths, with_attrs
 from opverify.tensors.dtypes import Spec
 
 
@@ -178,6 +178,10 @@ def _causal_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     )
 
 
+def _first_keys(kept: int, scores: Value) -> Value:
+    return f.softmax(RIGHT.hide(constant(np.arange(scores.shape[3])) < kept, scores), 3)
+
+
 def _shared_forward_only(index: int, x: Value, heads: int) -> Value:
     batch, own, *rest = x.shape
     return f.with_gradient(
@@ -247,6 +251,10 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
             "small scores",
             Steps(softmax=partial(_padded_keys, padded - keys)),
         )
+    for kept in sorted({keys - 1, *(keys - keys % block for block in BLOCKS)} - {keys, 0, -1}):
+        cause = "last_term_dropped" if kept == keys - 1 else "tail_dropped"
+        explanation = f"Only the first {kept} of the {keys} keys are attended to."
+        yield _varied(cause, explanation, varied, Steps(softmax=partial(_first_keys, kept)))
     yield from online_faults(define, keys, stale_sum=False)
     yield from online_faults(define, keys)
     yield _varied(

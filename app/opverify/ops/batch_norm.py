@@ -92,8 +92,10 @@ def define(
     return {"y": activate(attrs, y, side_input), **statistics}
 
 
-def _differentiated_as_batch(x: Value, axes: f.Axes, mean: Value, variance: Value) -> tuple[Value, Value]:
-    spread = f.mean(f.square(x - f.stop_gradient(mean)), axes)
+def _differentiated_as_batch(
+    about_batch_mean: bool, x: Value, axes: f.Axes, mean: Value, variance: Value
+) -> tuple[Value, Value]:
+    spread = f.mean(f.square(x - f.stop_gradient(f.mean(x, axes) if about_batch_mean else mean)), axes)
     return differentiated_as(mean, mean + f.mean(x, axes)), differentiated_as(variance, variance + spread)
 
 
@@ -105,13 +107,17 @@ def _batch_statistics_in_gradient(attrs: Attrs, **inputs: Any) -> Value:
 
 def _frozen_faults() -> Iterator[Fault]:
     unlike = "given statistics unlike the batch's"
-    yield Fault(
-        "training_gradient_when_frozen",
-        "The backward pass uses the training formula although the statistics are frozen, "
-        "so it subtracts batch-statistics terms that are not there.",
-        "an upstream gradient with a non-zero mean",
-        partial(define, frozen=_differentiated_as_batch),
-    )
+    for about_batch_mean, mistake in (
+        (False, "subtracts batch-statistics terms that are not there"),
+        (True, "runs through the batch's mean and variance"),
+    ):
+        yield Fault(
+            "training_gradient_when_frozen",
+            "The backward pass uses the training formula although the statistics are frozen, so it "
+            f"{mistake}.",
+            "an upstream gradient with a non-zero mean",
+            partial(define, frozen=partial(_differentiated_as_batch, about_batch_mean)),
+        )
     yield Fault(
         "training_gradient_when_frozen",
         "The backward pass uses the training formula, with the batch's own statistics, although the "

@@ -1,6 +1,7 @@
 """Rotary position embedding."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from pydantic import Field
 
@@ -26,12 +27,13 @@ def resolve(attrs: Attrs, inputs: Inputs) -> tuple[Attrs, Outputs]:
     return like_first_input(attrs, inputs)
 
 
-def define(attrs: Attrs, x: Value, cos: Value, sin: Value) -> Value:
+def define(attrs: Attrs, x: Value, cos: Value, sin: Value, *, in_place: bool = False) -> Value:
     half = cos.shape[1]
     pair_axis, paired = (4, (half, 2)) if attrs.interleaved else (3, (2, half))
     pairs = x.reshape(*x.shape[:3], *paired)
     a, b = pairs[f.along(pair_axis, 0)], pairs[f.along(pair_axis, 1)]
-    return f.stack([a * cos - b * sin, b * cos + a * sin], pair_axis).reshape(*x.shape)
+    first = a * cos - b * sin
+    return f.stack([first, b * cos + (first if in_place else a) * sin], pair_axis).reshape(*x.shape)
 
 
 def _not_inverted_in_gradient(attrs: Attrs, x: Value, cos: Value, sin: Value) -> Value:
@@ -70,6 +72,8 @@ def faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         turned,
         lambda attrs, x, cos, sin: define(attrs, x, sin, cos),
     )
+    explanation = "The rotation is done in place, so each pair's second value uses the first's new value."
+    yield Fault("overwritten_in_place", explanation, turned, partial(define, in_place=True))
     for explanation, shift in (
         ("next position's", lambda t: f.concat([t[1:], t[:1]], 0)),
         ("previous position's", lambda t: f.concat([t[-1:], t[:-1]], 0)),

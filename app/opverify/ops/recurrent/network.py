@@ -120,20 +120,19 @@ def squash(x: Value) -> Value:
 def lstm(x: Value, recurrent: Linear, h: Value, c: Value) -> State:
     i, forget, g, o = f.split(x + recurrent(h), 4, 1)
     c = gate(forget) * c + gate(i) * squash(g)
-    return f.carry(gate(o) * squash(c)), f.carry(c)
+    return gate(o) * squash(c), c
 
 
 def gru(x: Value, recurrent: Linear, h: Value) -> State:
     (x_r, x_z, x_n), (h_r, h_z, h_n) = f.split(x, 3, 1), f.split(recurrent(h), 3, 1)
     z, n = gate(x_z + h_z), squash(x_n + gate(x_r + h_r) * h_n)
-    return (f.carry(f.allow((1.0 - z) * n + z * h, n)),)  # kernels also take n + z·(h − n)
+    return (f.allow((1.0 - z) * n + z * h, n),)  # kernels also take n + z·(h − n)
 
 
 CELLS: dict[str, Callable[..., State]] = {
     "lstm": lstm,
     "gru": gru,
-    "rnn_tanh": lambda x, recurrent, h: (f.carry(squash(x + recurrent(h))),),
-    # No `carry`: variances must flow on through the loop, to tell which later kinks are within noise.
+    "rnn_tanh": lambda x, recurrent, h: (squash(x + recurrent(h)),),
     "rnn_relu": lambda x, recurrent, h: (f.relu(x + recurrent(h)),),
 }
 
@@ -181,7 +180,9 @@ def define(attrs: Attrs, *, steps: Steps = RIGHT, **given: Value) -> dict[str, V
         )
         emitted = {}
         for t in steps.order(length, reverse):
-            new = cell(project(x[t]), recurrent, *state)
+            # With relu, variances must flow on through the loop, to tell which later kinks are within noise.
+            fed_back = state if attrs.mode == "rnn_relu" else map(f.carry, state)
+            new = cell(project(x[t]), recurrent, *fed_back)
             state = (
                 new
                 if live is None

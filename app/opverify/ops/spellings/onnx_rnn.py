@@ -56,7 +56,7 @@ def _resetting_first(x: Value, recurrent: Linear, h: Value) -> State:
     (x_r, x_z, x_n), (h_r, h_z, _) = f.split(x, 3, 1), f.split(recurrent(h), 3, 1)
     n = squash(x_n + f.split(recurrent(gate(x_r + h_r) * h), 3, 1)[2])
     z = gate(x_z + h_z)
-    return (f.carry(f.allow((1.0 - z) * n + z * h, n)),)
+    return (f.allow((1.0 - z) * n + z * h, n),)
 
 
 class _NetworkAttrs(network.Attrs):
