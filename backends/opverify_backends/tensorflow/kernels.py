@@ -56,8 +56,10 @@ def _padding(call: Call, image: Tensor) -> dict[str, Any]:
     return {"padding": "EXPLICIT", "explicit_paddings": [width for pair in pairs for width in pair]}
 
 
-def _shaped(call: Call, y: Tensor) -> Tensor:
-    return tf.reshape(y, call.outputs["y"].shape)
+def _from_image(call: Call, y: Tensor) -> Tensor:
+    while y.shape.rank > call.first_input.ndim:
+        y = tf.squeeze(y, 2 if call.attrs.data_format == "NCHW" else 1)
+    return y
 
 
 def batch_norm(
@@ -87,7 +89,7 @@ def batch_norm(
             activation_mode=attrs.activation.title(),
             **arguments,
         )
-    return dict(zip(call.outputs, (_shaped(call, y), *statistics), strict=False))
+    return dict(zip(call.outputs, (_from_image(call, y), *statistics), strict=False))
 
 
 def lrn(call: Call, x: Tensor) -> Tensor:
@@ -131,7 +133,7 @@ def conv(call: Call, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor
         data_format=_format_of(call, image),
         **_padding(call, image),
     )
-    return _shaped(
+    return _from_image(
         call, y if bias is None else raw_ops.BiasAdd(value=y, bias=bias, data_format=attrs.data_format)
     )
 
@@ -149,7 +151,7 @@ def pool(call: Call, x: Tensor) -> Tensor:
         data_format=_format_of(call, image),
         **padding,
     )
-    return _shaped(call, y)
+    return _from_image(call, y)
 
 
 def cross_entropy(call: Call, logits: Tensor, labels: Tensor) -> Tensor:
@@ -184,7 +186,7 @@ KERNELS: dict[str, Kernel] = {
     "mul": _elementwise(tf.multiply),
     "div": _elementwise(tf.realdiv),
     **{name: _elementwise(getattr(tf.math, name)) for name in _IN_MATH.split()},
-    "reshape": lambda call, x: _shaped(call, x),
+    "reshape": lambda call, x: tf.reshape(x, tf.constant(call.attrs.shape, tf.int64)),
     "transpose": lambda call, x: tf.transpose(x, tf.constant(call.attrs.perm, tf.int32)),
     "cast": lambda call, x: raw_ops.Cast(x=x, DstT=tf.as_dtype(call.outputs["y"].dtype)),
 }
