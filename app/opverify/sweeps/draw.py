@@ -79,6 +79,9 @@ class Draw:
             return {name: operand}
         if allowed is not None and not names & set(allowed):
             return {}
+        # The gradients of parameters are the long sums of a tall case.
+        if self.form == "tall" and name in ("scale", "offset", "bias"):
+            needed = needed or self.unless_shrunk(f"has {name}")
         return {name: operand} if needed or self.choose(f"has {group or name}", False, True, True) else {}
 
     def shapes(self, operands: Mapping[str, Operand]) -> dict[str, Shape]:

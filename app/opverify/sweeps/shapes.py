@@ -70,6 +70,8 @@ FORMS = {
     "aligned": Form("aligned dimensions", (16, 32, 64, 128), (2, 4, 8, 16)),
     "square": Form("equal dimensions", (6,), (6,)),
     "long": Form("long rows", (1031, 2053, 4099), (2, 3, 2), elements=20_000),
+    # Threads each sum a share of the rows, so a narrow accumulator shows only when there are this many.
+    "tall": Form("thousands of rows", (2053, 4099), (2, 3, 4), lambda dim: not dim.inner, elements=20_000),
     "ones": Form("dimensions of 1", (1,), (1, 1, 3, 5), lambda dim: True),
     "single": Form("rows of 1", (1,), (2, 3, 5)),
     "empty": Form("an empty tensor", (0,), (2, 3, 5), lambda dim: dim.batch),

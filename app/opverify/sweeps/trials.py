@@ -37,6 +37,7 @@ KINDS = [
     ("tail", "negative"),
     ("aligned", "normal"),
     ("primes", "tiny"),
+    ("tall", "normal"),
     ("tail", "rising"),
     ("primes", "outliers"),
     ("ones", "normal"),
@@ -58,6 +59,8 @@ KINDS = [
     ("short", "ties"),
     ("tail", "nan"),
     ("tail", "plateau"),
+    ("tall", "spread"),
+    ("tall", "negative"),
 ]
 """Each hard kind of case: a form of shapes and a trait of values. The likeliest to find a fault lead."""
 

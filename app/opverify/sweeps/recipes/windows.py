@@ -4,6 +4,8 @@ from opverify.sweeps.draw import Draw, Operand
 from opverify.sweeps.recipes.parts import OFFSET, Operands, image, like_signed
 from opverify.sweeps.shapes import Dim
 
+FEW_IMAGES = Dim("batch", most=131, batch=True)
+"""An image is at least a window large, so thousands of them would be slow to judge."""
 WINDOWS = ((1, 2, 3, 5, 19, 67), (1, 2, 2, 3, 3, 7), (1, 2, 3))
 """The sizes of a pool's window, for one, two and three spatial axes."""
 
@@ -31,7 +33,7 @@ def pool(d: Draw) -> Operands:
     d.attr("ceil_mode", False, True)
     if d.spec.op == "avg_pool":
         d.attr("count_include_pad", False, True)
-    return {"x": Operand(image(d, Dim("channels"), _slid_over(d, window, 131)))}
+    return {"x": Operand(image(d, Dim("channels", most=131), _slid_over(d, window, 131), FEW_IMAGES))}
 
 
 def conv(d: Draw) -> Operands:
@@ -47,7 +49,7 @@ def conv(d: Draw) -> Operands:
     groups, channels = d.attr("groups", 1, 1, 2, 3), Dim("channels in a group", most=259, inner=True)
     filters = groups * Dim("filters in a group", most=7)
     return {
-        "x": Operand(image(d, groups * channels, _slid_over(d, spans, 131))),
+        "x": Operand(image(d, groups * channels, _slid_over(d, spans, 131), FEW_IMAGES)),
         "w": Operand([filters, channels, *window], like_signed(0.5)),
         **d.optional("bias", Operand([filters], OFFSET)),
     }
