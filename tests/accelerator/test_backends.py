@@ -16,6 +16,8 @@ CASES_PER_OP = 36
 LIBRARY_FAULTS = {
     "jax:gpu": {},
     "torch:cuda": {
+        "attention": {"masked_row_not_zero"},
+        "avg_pool": {"padding_misplaced", "index_off_by_one"},
         "cumsum": {"narrow_accumulator"},
         "group_norm": {"error"},
         **{op: {"intermediate_overflow"} for op in ("lrn", "cross_entropy", "rsqrt", "div", "pow")},
@@ -29,7 +31,7 @@ each_backend = pytest.mark.parametrize("name", LIBRARY_FAULTS)
 @each_backend
 @pytest.mark.parametrize("op", CATALOGUE)
 def test_inputs_of_the_outside_vectors(name, op, targets, vectors):
-    calls = {path.stem: from_case_file(path.read_bytes()).call for path in vectors.rglob("*.safetensors")}
+    calls = {str(path): from_case_file(path.read_bytes()).call for path in vectors.rglob("*.safetensors")}
     reports = {stem: verify(name, targets[name], call) for stem, call in calls.items() if call.op == op}
     assert reports
     wrong = [

@@ -6,6 +6,7 @@ import torch
 
 from opverify.backend import Result
 from opverify.judge import Entry, judge
+from opverify.numerics.precision import Precision
 from opverify.ops import prepare
 from opverify_backends.torch.tensors import to_array
 
@@ -52,5 +53,6 @@ def test_cudnn_agrees_given_its_own_buffer(mode, layers, directions, device):
         {"output": to_array(upstream)},
     )
     outputs = {"output": to_array(y), "output_h": to_array(final[0] if mode == "lstm" else final)}
-    report = judge(call, {"cudnn": Entry(Result(outputs, {"params": to_array(gradient)}))})
+    result = Result(outputs, {"params": to_array(gradient)}, Precision(function_bits=16))
+    report = judge(call, {"cudnn": Entry(result)})
     assert report.verdict == "pass", report.summary

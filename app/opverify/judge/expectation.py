@@ -13,7 +13,8 @@ from opverify.backend import Call
 from opverify.judge.target import Target, sample
 from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope, Noisy
-from opverify.numerics.faulty import Replaced
+from opverify.numerics.faulty import Narrowed
+from opverify.numerics.plain import SUMS
 from opverify.numerics.precision import FORMATS, Rounding
 from opverify.numerics.program import Program
 from opverify.ops import Fault, cost, find
@@ -117,22 +118,22 @@ class Expectation:
     def near_references(self) -> list[dict[str, Array]]:
         """Right results with so few roundings that these look like a pattern.
 
-        In one only the statistics are narrow, and in the other only what the backward pass reads.
+        Each has one kind of step narrow: its statistics, what its backward pass reads, or its sums' results.
         """
-        if self.rounding.is_wide:
+        if self.rounding.is_wide or self.program.has_feedback:
             return []
-
-        def narrow(x: Array, **params: object) -> Array:
-            return self.rounding.storage.round(x) if x.dtype.kind == "f" else x
-
-        programs = {"statistic": self.program, "stored": trace(self.call, saves=True)}
+        kinds = [
+            (self.program, ("statistic",)),
+            (trace(self.call, saves=True), ("saved",)),
+            (self.program, tuple(SUMS)),
+        ]
         return [
             {
                 path: x.reshape(-1)
-                for path, x in program.run(Replaced(**{marker: narrow}), feed(self.call)).items()
+                for path, x in program.run(Narrowed(self.rounding.storage, *steps), feed(self.call)).items()
             }
-            for marker, program in programs.items()
-            if program.uses(marker) and not program.has_feedback
+            for program, steps in kinds
+            if program.uses(*steps)
         ]
 
     @cached_property

@@ -16,6 +16,8 @@ from opverify.judge.expectation import Expectation
 from opverify.judge.report import Diagnosis
 from opverify.judge.suspects import Suspects
 from opverify.judge.target import MAX_Z, Score, rms, sample, widened
+from opverify.numerics.emulation import EAGER_EVERY
+from opverify.numerics.precision import FORMATS
 from opverify.ops import Fault
 from opverify.tensors.dtypes import FLOATS, Array
 
@@ -133,14 +135,16 @@ class Residual:
             max(target.format.digits - self._expectation.rounding.compute.digits, 0) if target.format else 0
         )
         bits = np.clip(2 + np.log2(self._excess[witnesses] / closeness), 2, 4 + spare_digits)
-        if (
-            bits[np.unique(np.where(actual, actual, target.value), return_index=True)[1]].sum()
-            < EVIDENCE_BITS
-        ):
+        distinct = FORMATS["float32"].round(
+            target.value if each_apart else np.where(actual, actual, target.value)
+        )
+        if bits[np.unique(distinct, return_index=True)[1]].sum() < EVIDENCE_BITS:
             return False
         shares = (np.abs(target.value + self._run_errors[:, witnesses] - actual) <= closeness).mean(1)
-        if not (chance := shares.mean()) or each_apart:
-            return bool(shares.max() < 0.8)
+        if each_apart:
+            return bool(shares[::EAGER_EVERY].max() < 0.8)
+        if not (chance := shares.mean()):
+            return True
         # Where one rounding decides a whole row, the runs' shares vary as if the witnesses were few.
         independent = min(chance * (1 - chance) / shares.var(), actual.size)
         return bool(shares.max() < 0.8 and -independent * np.log2(chance) >= EVIDENCE_BITS * 0.75)
@@ -150,11 +154,13 @@ class Residual:
         truth = self.target.value
         for cause, pattern in (("constant_factor", truth), ("constant_offset", np.ones_like(truth))):
             amount = self.amount(pattern)
+            if rms(amount * pattern) < MAX_Z * self._expectation.rounding.function_error * rms(truth):
+                continue  # a library function may be off by this much everywhere, as where it saturates
             if (remaining := self.remaining(truth + amount * pattern)) <= EXPLAINED and self.stands_out(
                 pattern
             ):
                 effect = (
-                    f"{1 + amount:.6g} times the reference" if pattern is truth else f"off by {amount:+.3g}"
+                    f"{1 + amount:.7g} times the reference" if pattern is truth else f"off by {amount:+.3g}"
                 )
                 evidence = f"That explains {1 - remaining:.0%} of the error beyond rounding."
                 return Diagnosis(

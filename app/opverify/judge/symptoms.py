@@ -27,7 +27,9 @@ def _non_finite(failure: Failure) -> Iterator[Symptom]:
     ):
         yield "infinity_lost", "Where the answer is infinite, the result is not."
     elif np.isnan(actual).all() and not all(
-        np.isfinite(x).all() for x in failure.call.inputs.values() if is_float(x.dtype)
+        np.isfinite(x).all()
+        for name, x in failure.call.inputs.items()
+        if is_float(x.dtype) and name != "mask"
     ):
         yield "nan_spread", "NaN spreads from a non-finite input to elements that do not depend on it."
 
@@ -155,7 +157,10 @@ def _row_factors(failure: Failure) -> Iterator[Symptom]:
     if failure.path != "outputs.y" or math.prod(failure.shape[axis] for axis in axes) < 6:
         return
     per_element = inputs if failure.call.op == "layer_norm" else {}
-    scale, offset = (widened(per_element.get(name, np.array(x))) for name, x in (("scale", 1), ("offset", 0)))
+    scale, offset = (
+        widened(per_element.get("scale", np.ones(()))),
+        widened(per_element.get("offset", np.zeros(()))),
+    )
     expected = failure.target.value.reshape(failure.shape)
 
     def along(direction: Array, values: Array) -> Array:
@@ -175,7 +180,9 @@ def _row_factors(failure: Failure) -> Iterator[Symptom]:
 def _lost_in_time(failure: Failure) -> Iterator[Symptom]:
     if failure.call.op != "rnn" or failure.path != "gradients.x":
         return
-    steps = failure.wrong.reshape(failure.shape).any((1 if failure.call.attrs.time_major else 0, 2))
+    steps = np.asarray(
+        failure.wrong.reshape(failure.shape).any((1 if failure.call.attrs.time_major else 0, 2))
+    )
     if steps.sum() > 1 and not steps[-1] and "sequence_lengths" not in failure.call.inputs:
         explanation = "The gradient is cut or spoiled as it is carried back through time"
         yield "gradient_not_carried", f"{explanation}: it is right after step {np.flatnonzero(steps)[-1]}."

@@ -29,6 +29,11 @@ def _power(g: Value, y: Value, a: Value, b: Value) -> list[Value | None]:
     return [f.where(f.equal(b, 0.0), 0.0, g * (b * a ** (b - 1.0))), f.where(flat, 0.0, g * (y * f.log(a)))]
 
 
+def _absolute(g: Value, y: Value, x: Value) -> list[Value]:
+    x = f.allow(x, 1e-100)  # libraries disagree on the slope at 0, so even an exact 0 counts as within noise
+    return [f.gate(g, x) - f.gate(g, -x)]
+
+
 def _unchanged(g: Value, y: Value, *args: Value, **params: object) -> list[Value | None]:
     return [g, *[None] * (len(args) - 1)]
 
@@ -40,7 +45,7 @@ RULES: dict[str, Rule] = {
     "div": lambda g, y, a, b: [g / b, -(g * (y / b))],
     "pow": _power,
     "neg": lambda g, y, x: [-g],
-    "abs": lambda g, y, x: [f.gate(g, x) - f.gate(g, -x)],
+    "abs": _absolute,
     "erf": lambda g, y, x: [g * (2 / math.sqrt(math.pi) * f.exp(-f.square(x)))],
     "exp": lambda g, y, x: [g * y],
     "expm1": lambda g, y, x: [g * (y + 1.0)],
@@ -59,7 +64,7 @@ RULES: dict[str, Rule] = {
     "min": _extreme,
     "cumsum": lambda g, y, x, axes: [f.flip(f.cumsum(f.flip(g, *axes), *axes), *axes)],
     "softmax": lambda g, y, x, axes: [y * (g - f.total(g * y, axes))],
-    "matmul": lambda g, y, a, b: [g @ b.mT, a.mT @ g],
+    "matmul": lambda g, y, a, b, **params: [g.matmul(b.mT, **params), a.mT.matmul(g, **params)],
     "reshape": lambda g, y, x, shape: [g.reshape(*x.shape)],
     "transpose": lambda g, y, x, perm: [g.transpose(*map(int, np.argsort(perm)))],
     "pad": lambda g, y, x, index, shape, fill: [g[index]],
@@ -106,14 +111,14 @@ def _saved_values(forward: Sequence[Value]) -> f.Saved:
     recomputed: dict[Value, Value] = {}
     for value in forward:
         if value.primitive == "statistic":
-            recomputed[value] = f.stored(value, **value.params)
+            recomputed[value] = f.saved(value, **value.params)
         elif any(arg in recomputed for arg in value.args):
             args = [recomputed.get(arg, arg) for arg in value.args]
             recomputed[value] = Value(value.primitive, args, value.shape, **value.params)
 
     @cache
     def saved(value: Value) -> Value:
-        return f.stored(recomputed.get(value, value)) if value.args else value
+        return f.saved(recomputed.get(value, value)) if value.args else value
 
     return saved
 

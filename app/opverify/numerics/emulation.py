@@ -15,6 +15,8 @@ from opverify.numerics.plain import ARITHMETIC, FUNCTIONS, Plain, as_rows, past_
 from opverify.numerics.precision import FORMATS, Format, Rounding
 from opverify.tensors.dtypes import Array, blocks
 
+EAGER_EVERY = 4
+"""One run in this many rounds to the format's own grid."""
 DRIFT_SAMPLES = 16
 """The elements of a matrix product that are summed term by term, to see whether its sums drift."""
 
@@ -24,7 +26,7 @@ class Emulation(Plain):
         super().__init__()
         self.rounding = rounding
         self._random = np.random.default_rng(runs.start)
-        self._stretched = np.array([run % 4 != 0 for run in runs])
+        self._stretched = np.array([run % EAGER_EVERY != 0 for run in runs])
 
     def load(self, array: Array) -> Array:
         given = FORMATS.get(array.dtype.name)
@@ -55,7 +57,7 @@ class Emulation(Plain):
             case "div":
                 reciprocal = 1 / args[1]
                 return self._round(np.where(self._per_run(y), args[0] * self.constant(reciprocal), y))
-            case "stored" if self.rounding.saves_narrower:
+            case "stored" | "saved" if self.rounding.saves_narrower:
                 storage = self.rounding.storage
                 rounded = storage.round(y)
                 return rounded if params.get("as_is") else np.where(rounded == y, y, self._round(y, storage))
@@ -117,7 +119,9 @@ class Emulation(Plain):
             )
         return np.asarray(self._worst_running_error(rows).reshape(y.shape) * self._shared_normal(y))
 
-    def _product_error(self, y: Array, a: Array, b: Array, parts: int = 1, chained: int = 1) -> Array:
+    def _product_error(
+        self, y: Array, a: Array, b: Array, parts: int = 1, chained: int = 1, loss: float = 0
+    ) -> Array:
         terms = a.shape[-1]
         additions = (
             terms * chained * self.rounding.accumulate.roundoff**2

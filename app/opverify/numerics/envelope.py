@@ -170,7 +170,8 @@ class Envelope:
         variance = self._accumulated(
             y, terms, SUMS["cumsum"](np.square(x.value), axes), self.rounding.accumulate
         )
-        return _added(variance, SUMS["cumsum"](_added(self._addition * np.square(y), x.variance), axes))
+        steps = _added(self._addition * np.square(y) + self._step * np.square(x.value), x.variance)
+        return _added(variance, SUMS["cumsum"](steps, axes))
 
     def _accumulated(self, y: Array, terms: int | Array, squares: Array | float, format: Format) -> Array:
         """Covers every order of summation, as long as the additions' errors are random."""
@@ -179,14 +180,20 @@ class Envelope:
         underflow = terms * self.rounding.underflow(format) ** 2 / 3
         return _added(self._rounded(y, self._step + each / 3), each / 2 * squares + underflow)
 
-    def _matmul(self, y: Array, a: Noisy, b: Noisy, parts: int = 1, chained: int = 1) -> Variance:
+    def _matmul(
+        self, y: Array, a: Noisy, b: Noisy, parts: int = 1, chained: int = 1, loss: float = 0
+    ) -> Variance:
+        """`parts` counts the products that an eager loop would add up in place of this one, and `chained`
+        those like it that a fused kernel would run in one accumulator. `loss` is a fast algorithm's error in
+        each product, in the accumulator's roundoffs.
+        """
         terms = a.value.shape[-1] * chained
         operands = self.rounding.operands
         # Cutting operands, rather than rounding them, shrinks every product alike.
         cut = operands.roundoff**2 if operands and operands.digits < self.rounding.compute.digits else 0.0
         a_squared, b_squared = np.square(a.value), np.square(b.value)
         joins = (parts - 1) * self._step
-        per_product = self._step + cut + (terms * self._addition + joins) / 2
+        per_product = self._step + cut + 3 * loss**2 * self._addition + (terms * self._addition + joins) / 2
         variance = self._accumulated(y, terms * chained, 0.0, self.rounding.accumulate) + (
             2 * cut + joins / 3
         ) * np.square(y)
@@ -257,6 +264,8 @@ class Envelope:
             return x.variance
         rounded = self._rounded(y, format=self.rounding.storage)
         return _added(rounded * (self.rounding.storage.round(y) != y) if as_is else rounded, x.variance)
+
+    _saved = _stored
 
     def _positive(self, y: Array, x: Noisy) -> Variance:
         if x.variance is None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from opverify.numerics.functions import Axes, count
 from opverify.numerics.plain import FUNCTIONS, SUMS, Plain, as_rows, past_runs
-from opverify.numerics.precision import FORMATS
+from opverify.numerics.precision import FORMATS, Format
 from opverify.numerics.program import Program
 from opverify.tensors.dtypes import FLOATS, Array
 
@@ -32,6 +32,18 @@ class Replaced(Plain):
     def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
         replacement = self._functions.get(primitive)
         return replacement(*args, **params) if replacement else super().apply(primitive, *args, **params)
+
+
+class Narrowed(Plain):
+    """The results of some primitives are rounded to a format."""
+
+    def __init__(self, format: Format, *primitives: str) -> None:
+        super().__init__()
+        self._format, self._primitives = format, primitives
+
+    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
+        y = super().apply(primitive, *args, **params)
+        return self._format.round(y) if primitive in self._primitives and y.dtype.kind == "f" else y
 
 
 def dropping_nan() -> Plain:
@@ -102,15 +114,15 @@ class Overflowing(Plain):
 class Scoped(Plain):
     """Only the `affected` reductions, counted in program order, are computed by `wrong`."""
 
-    def __init__(self, wrong: Plain, affected: range) -> None:
+    def __init__(self, wrong: Plain, affected: range, otherwise: Plain | None = None) -> None:
         super().__init__()
-        self._wrong, self._affected = wrong, affected
+        self._wrong, self._affected, self._otherwise = wrong, affected, otherwise or Plain()
         self._place = -1
 
     def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
         self._place += primitive in REDUCTIONS
         is_affected = primitive in REDUCTIONS and self._place in self._affected
-        return (self._wrong.apply if is_affected else super().apply)(primitive, *args, **params)
+        return (self._wrong if is_affected else self._otherwise).apply(primitive, *args, **params)
 
 
 class NarrowSums(Plain):
@@ -119,7 +131,7 @@ class NarrowSums(Plain):
     Unless `rounds_terms`, each block joins the sum with all its digits, as in a fused multiply-add.
     """
 
-    SHORTEST = 10
+    SHORTEST = 8
     FEWEST_BLOCKS = 5
     """Fewer terms or blocks than these, added in the tensors' dtype, are ordinary rounding."""
     MOST_STEPS = 2**12
@@ -158,6 +170,24 @@ class NarrowSums(Plain):
         for term in terms:
             total = (total + (term.astype(dtype) if self._rounds_terms else term)).astype(dtype).astype(float)
         return total
+
+
+class Threaded(Plain):
+    """Each thread sums a stretch of the terms with `inner`, and their totals are added exactly."""
+
+    def __init__(self, inner: Plain, threads: int) -> None:
+        super().__init__()
+        self._inner, self._threads = inner, threads
+
+    def apply(self, primitive: str, *args: Array, **params: Any) -> Array:
+        y = super().apply(primitive, *args, **params)
+        if primitive != "sum" or not args[0].size:
+            return y
+        rows = as_rows(args[0], **params)
+        stretch = -(-rows.shape[-1] // self._threads)
+        parts = np.split(rows, range(stretch, rows.shape[-1], stretch), -1)
+        totals = [self._inner.apply("sum", part, axes=(rows.ndim - 2,)) for part in parts]
+        return np.asarray(np.sum(totals, 0)).reshape(y.shape)
 
 
 class Miscounted(Plain):

@@ -113,6 +113,8 @@ statistic = partial(elementwise, "statistic")
 `as_is` says that all kernels save this very value, so that nothing is lost where the dtype holds it."""
 stored = partial(elementwise, "stored")
 """Marks what even a float32 kernel may round to the tensors' dtype."""
+saved = partial(elementwise, "saved")
+"""The same, for a forward value as the backward pass reads it."""
 positive = partial(elementwise, "positive")
 """Marks what no rounding can bring down to zero, such as a sum of squares plus epsilon."""
 carry = partial(elementwise, "carry")

@@ -84,9 +84,12 @@ class Value:
     def __gt__(self, other: Operand) -> Value:
         return elementwise("less", other, self)
 
-    def __matmul__(self, other: Value) -> Value:
+    def matmul(self, other: Value, **params: Any) -> Value:
         a, b = _aligned((self, other))
-        return Value("matmul", (a, b), (*_broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]))
+        shape = (*_broadcast([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1])
+        return Value("matmul", (a, b), shape, **params)
+
+    __matmul__ = matmul
 
     def __getitem__(self, index: int | slice | Index) -> Value:
         index = index if isinstance(index, tuple) else (index,)

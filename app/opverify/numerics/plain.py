@@ -91,9 +91,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 SUMS: dict[str, Callable[..., Any]] = {
     "sum": _sum,
     "cumsum": lambda x, axes: x.cumsum(axes[0] + 1),
-    # These speak to the noise: `parts` counts the products that an eager loop would add up in place of this
-    # one, and `chained` those like it that a fused kernel would add up in the same accumulator.
-    "matmul": lambda a, b, parts=1, chained=1: a @ b,
+    "matmul": lambda a, b, **for_the_envelope: a @ b,
 }
 
 MOVES: dict[str, Callable[..., Any]] = {
@@ -117,7 +115,7 @@ EXACT: dict[str, Callable[..., Any]] = {
     "max": lambda x, axes: x.max(past_runs(axes), keepdims=True),
     "min": lambda x, axes: x.min(past_runs(axes), keepdims=True),
     **dict.fromkeys(
-        ("stop_gradient", "statistic", "stored", "positive", "carry", "allow", "with_gradient"),
+        ("stop_gradient", "statistic", "stored", "saved", "positive", "carry", "allow", "with_gradient"),
         lambda x, *_, **__: x,
     ),
 }

@@ -27,8 +27,11 @@ MOST_REDUCTIONS = 8
 
 def overflows(call: Call, rounding: Rounding) -> Iterator[Fault]:
     program = trace(forward_only(call))
-    grows = program.rounds > 1 and program.uses("square", "exp", "mul", "div") and not program.has_feedback
-    if rounding.storage.name != "float16" or not grows:
+    # A product and a bias, or a loop of them, overflow only where their result does.
+    grows = program.uses("square", "exp", "div", "softmax") or (
+        program.uses("mul") and not program.uses("matmul")
+    )
+    if rounding.storage.name != "float16" or program.rounds < 2 or not grows:
         return
     overflow = partial(Fault, "intermediate_overflow", revealed_by="values in the hundreds or thousands")
     explanation = "An intermediate overflows or underflows float16, though the answer is representable."
@@ -51,6 +54,8 @@ def narrow_sums(call: Call, rounding: Rounding) -> Iterator[Fault]:
     program, narrow, wide = trace(call), rounding.storage, rounding.accumulate
     if not program.uses(*SUMS, "softmax") or not 8 <= narrow.digits < wide.digits:
         return
+    if len(call.inputs) == 1 and not trace(forward_only(call)).rounds:
+        return  # its only sum counts ties
     longest = max(faulty.reduction_lengths(program, ("sum", "matmul", "softmax")), default=0)
     blocks = [block for block in BLOCKS if 4 * block < longest and not program.has_feedback]
 
@@ -66,9 +71,19 @@ def narrow_sums(call: Call, rounding: Rounding) -> Iterator[Fault]:
     for block in blocks:
         yield fault(f"Partial sums of {block} terms are", partial(fused, block))
         yield fault(f"Rounded partial sums of {block} terms are", partial(rounded, block))
-    if 1 < len(faulty.reduction_lengths(trace(forward_only(call)))) <= MOST_REDUCTIONS:
-        yield fault("The second sum is", partial(faulty.Scoped, fused(1), range(1, 2)))
-        yield fault("The second sum's rounded terms are", partial(faulty.Scoped, rounded(1), range(1, 2)))
+    if not program.uses("statistic"):
+        return
+    forward = len(faulty.reduction_lengths(trace(forward_only(call))))
+    if forward > 1:
+        yield fault("The variance is", partial(faulty.Scoped, fused(1), range(1, 2)))
+        yield fault("The variance's rounded squares are", partial(faulty.Scoped, rounded(1), range(1, 2)))
+    if backward := range(forward, len(faulty.reduction_lengths(program))):
+        yield fault("The backward pass's sums are", partial(faulty.Scoped, fused(1), backward))
+        # PyTorch's layer norm also saves its statistics in the tensors' dtype.
+        saved = faulty.Narrowed(narrow, "statistic")
+        for threads in (1, 2, 4, 8):
+            arithmetic = partial(faulty.Scoped, faulty.Threaded(fused(1), threads), backward, saved)
+            yield fault(f"The parameters' gradients, in {threads} part{'s' * (threads > 1)}, are", arithmetic)
 
 
 def wrong_functions(call: Call) -> Iterator[Fault]:

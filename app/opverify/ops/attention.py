@@ -106,7 +106,12 @@ def _mask_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
     masked, dead = "a mask that hides some keys", "a row with every key masked"
     yield from ignored_inputs(define, inputs, "mask")
     if "mask" in inputs and inputs["mask"].dtype == bool:
-        yield Fault("mask_inverted", "The boolean mask is inverted.", masked, _inverted)
+        inverted = partial(_mask_applied_by, lambda keep, scores: RIGHT.hide(f.equal(keep, False), scores))
+        yield Fault("mask_inverted", "The boolean mask is inverted.", masked, inverted)
+        explanation = "The mask is a finite penalty, so a row with every key masked attends as if none were."
+        yield Fault(
+            "masked_row_not_zero", explanation, dead, partial(_mask_applied_by, partial(_penalised, 65504.0))
+        )
     elif "mask" in inputs:
         scale = attrs.scale or 0.0
         explanation = "The mask is added before the scale instead of after it."
@@ -147,9 +152,13 @@ def _penalised(penalty: float, keep: Value, scores: Value) -> Value:
     return f.where(keep, scores, scores - penalty)
 
 
-def _inverted(attrs: Attrs, mask: Value, **qkv: Value) -> Value:
+def _mask_applied_by(
+    apply: Callable[[Value, Value], Value], attrs: Attrs, mask: Value, **qkv: Value
+) -> Value:
+    """The causal mask stays right."""
+
     def hide(keep: Value, scores: Value) -> Value:
-        return RIGHT.hide(f.equal(keep, False) if keep is mask else keep, scores)
+        return (apply if keep is mask else RIGHT.hide)(keep, scores)
 
     return define(attrs, mask=mask, steps=Steps(hide=hide), **qkv)
 

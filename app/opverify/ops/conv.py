@@ -13,6 +13,9 @@ from opverify.ops.op import Extent, Fault, Input, Inputs, Op, Outputs
 from opverify.ops.variations import differentiated_as, ignored_inputs, layout_misread, with_attrs, with_input
 from opverify.tensors.dtypes import Shape, Spec
 
+WINOGRAD_LOSS = 96
+"""Winograd's transforms cost a float32 convolution about six bits, and cuDNN chooses them unasked."""
+
 
 class Attrs(StrictModel):
     strides: windows.PerAxis = (1,)
@@ -60,9 +63,9 @@ def define(attrs: Attrs, x: Value, w: Value, bias: Value | None = None) -> Value
     batch, _, _, *positions = cells.shape
     terms = math.prod(w.shape[1:])
     columns = cells.moveaxis(0, 2).reshape(attrs.groups, terms, batch * math.prod(positions))
-    y = (w.reshape(attrs.groups, w.shape[0] // attrs.groups, terms) @ columns).reshape(
-        w.shape[0], batch, *positions
-    )
+    filters = w.reshape(attrs.groups, w.shape[0] // attrs.groups, terms)
+    winograd = w.shape[2:] in ((3, 3), (5, 5)) and attrs.strides == attrs.dilations == (1, 1)
+    y = filters.matmul(columns, loss=WINOGRAD_LOSS * winograd).reshape(w.shape[0], batch, *positions)
     y = f.biased(y, bias and bias.reshape(bias.size, *[1] * (y.ndim - 1)), terms)
     return windows.in_layout(y.moveaxis(0, 1), attrs.data_format)
 

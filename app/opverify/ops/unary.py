@@ -228,13 +228,6 @@ OPS = [
         "abs",
         "|x|, with a gradient of 0 at 0",
         f.absolute,
-        _sloped(
-            f.absolute,
-            lambda x: 2.0 * _step(x) - 1.0,
-            "The gradient at 0 is 1 instead of 0.",
-            "gradient_at_kink",
-            ZEROS,
-        ),
         kind="number",
     ),
     _unary("neg", "−x", Value.__neg__, kind="number"),

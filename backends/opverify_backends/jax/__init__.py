@@ -5,8 +5,8 @@ import os
 from opverify.backend import Backend, Unavailable
 
 _REMEDIES = {
-    "gpu": "It needs an NVIDIA GPU with its driver, and the `cuda` extra: pip install 'opverify[cuda]'.",
-    "tpu": "It needs a TPU host, and the `tpu` extra: pip install 'opverify[tpu]'.",
+    "gpu": "It needs an NVIDIA GPU with its driver, and the `cuda` extra: pip install '.[cuda]'.",
+    "tpu": "It needs a TPU host, and the `tpu` extra: pip install '.[tpu]'.",
 }
 
 

@@ -51,8 +51,8 @@ def test_missing_device_is_unavailable_and_names_its_extra():
         JAX_PLATFORMS="cpu",
     )
     no_gpu, no_tpu = printed.splitlines()
-    assert "opverify[cuda]" in no_gpu
-    assert "opverify[tpu]" in no_tpu
+    assert ".[cuda]" in no_gpu
+    assert ".[tpu]" in no_tpu
 
 
 def test_missing_jax_is_unavailable(monkeypatch):
