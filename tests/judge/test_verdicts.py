@@ -285,3 +285,11 @@ def test_a_gradient_of_zeros_fails_even_where_the_envelope_is_wide():
         "layer_norm", {}, {"x": np.full((4, 48), 3.3, BF16)}, {"y": normal(4, 48, dtype="bfloat16")}
     )
     assert cause(call, truth(call), x=np.zeros((4, 48))) == "zeros"
+
+
+def test_one_winner_may_gather_the_gradients_of_many_windows():
+    x, upstream = np.full((1, 70, 256), 0.1, "f"), normal(1, 19, 256)
+    attrs = {"window": 67, "strides": 2, "padding": [[33, 0]]}
+    dx = np.zeros_like(x)
+    dx[:, 3] = np.cumsum(upstream, 1)[:, -1]
+    assert verdict(ops.prepare("max_pool", attrs, {"x": x}, {"y": upstream}), x=dx) == "pass"

@@ -80,7 +80,8 @@ class Ties:
         def by_group(values: Array) -> Array:
             return np.bincount(self._groups, values, len(self._open))
 
-        allowed = 2 * by_group(rounding) + MAX_Z * np.sqrt(by_group(np.square(deviation)))
+        # Deviations add up in full, since a kernel may gather in one element what the reference spreads out.
+        allowed = 2 * by_group(rounding) + MAX_Z * by_group(deviation)
         allowed += np.bincount(self._groups) * 2.0**-52 * by_group(np.abs(actual))  # these sums round too
         adds_up = np.abs(by_group(actual - expected)) <= allowed
         right = self._undefined | (self._open & (adds_up | (by_group(np.concatenate(missing)) > 0)))
