@@ -40,6 +40,14 @@ def test_the_examples_of_the_api_page(service, tmp_path):
     assert ran["outputs"]["y"]["data"] == [6, 15]
 
 
+@needs_curl
+def test_the_curl_line_of_the_readme(service, tmp_path):
+    [report] = map(json.loads, run_examples(service, tmp_path, "README.md"))
+    [quoted] = re.findall(r"```text\n(.*)\n```", (ROOT / "README.md").read_text())
+    assert report["summary"].startswith(quoted)
+    assert "numpy, jax and c pass" in report["summary"]
+
+
 def test_the_example_is_what_its_script_writes(tmp_path):
     subprocess.check_call(
         [sys.executable, shutil.copy(ROOT / "examples/make_frozen_batch_norm.py", tmp_path)]

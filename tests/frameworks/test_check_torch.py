@@ -111,3 +111,7 @@ def test_verify_takes_tensors_as_they_come():
 
 def test_the_examples_of_the_python_page():
     assert run_page("docs/python.md", lambda block: "torch" in block) == 1
+
+
+def test_the_example_of_the_readme():
+    assert run_page("README.md", lambda block: True) == 1
