@@ -121,6 +121,38 @@ def test_a_sweep_of_a_function(opverify):
     assert opverify("sweep", "neg", "--kernel", "my_kernels.py:absent")[0] == 2
 
 
+def test_a_module_is_sought_in_the_present_folder(opverify, monkeypatch, tmp_path):
+    for name in ("kernels_here", "kernels_there"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        Path(f"{name}.py").write_text("def neg(x): return -x")
+        assert opverify("sweep", "neg", "--kernel", f"{name}:neg", "--max-cases", 2)[0] == 0
+
+
+@pytest.mark.parametrize("file", ["numpy.py", "kernels.v2.py"])
+def test_the_file_that_is_named_is_the_one_swept(opverify, file):
+    command = ("sweep", "neg", "--kernel", f"{file}:negative", "--max-cases", 2)
+    code, _, complaints = opverify(*command)
+    assert (code, "no such file" in complaints) == (2, True)
+    Path(file).write_text("def negative(x): return x")
+    assert opverify(*command)[0] == 1
+
+
+def test_forward_and_backward_share_their_file(opverify):
+    Path("paired.py").write_text("print('loaded')\ndef neg(x): return -x\ndef back(dy): return -dy")
+    code, _, printed = opverify(
+        "sweep", "neg", "-kpaired.py:neg", "-Fbackward=paired.py:back", "--max-cases=2"
+    )
+    assert (code, printed.count("loaded")) == (0, 1)
+
+
+@pytest.mark.parametrize("source", ["raise SystemExit(0)", "def neg(x): raise SystemExit(1)"])
+def test_a_kernel_that_exits_is_a_broken_run(opverify, source):
+    Path("leaving.py").write_text(source)
+    code, _, complaints = opverify("sweep", "neg", "--kernel", "leaving.py:neg")
+    assert (code, "ended the program" in complaints) == (3, True)
+
+
 def test_the_demo(opverify, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     code, out, _ = opverify("demo")

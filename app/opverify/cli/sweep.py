@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from operator import attrgetter
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from opverify.cli import arguments, junit
@@ -93,6 +95,8 @@ def _of_function(
             )
     except (outcomes.KernelFailure, outcomes.Inconclusive) as failure:
         return cast("SweepResult", failure.result), str(failure)
+    except SystemExit as ended:  # its status must not be taken for a verdict
+        raise RuntimeError(f"{options.kernel} ended the program before the sweep was done.") from ended
     return result, explain.sweep_text(result)
 
 
@@ -113,11 +117,31 @@ def _function(target: str) -> Any:
     from opverify.errors import InvalidCase
 
     place, _, name = target.rpartition(":")
-    is_file = place.endswith(".py")
-    sys.path.insert(0, str(Path(place).parent if is_file else Path()))
     try:
         if not place:
             raise ImportError("Accepted: FILE.py:NAME or MODULE:NAME")
-        return attrgetter(name)(importlib.import_module(Path(place).stem if is_file else place))
+        return attrgetter(name)(_file(place) if place.endswith(".py") else _module(place))
     except (ImportError, AttributeError) as error:
         raise InvalidCase("kernel", f"{target!r} cannot be loaded. {error}.") from None
+
+
+def _module(name: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))  # Python would remember where "." first was
+    return importlib.import_module(name)
+
+
+def _file(place: str) -> ModuleType:
+    """This very file, run once, even where another module has its name."""
+    file = Path(place).expanduser().resolve()
+    name = file.stem.replace(".", "_")
+    while name in sys.modules:
+        if getattr(sys.modules[name], "__file__", None) == str(file):
+            return sys.modules[name]
+        name += "_"
+    loader = SourceFileLoader(name, str(file))
+    if not file.is_file() or (spec := importlib.util.spec_from_loader(name, loader)) is None:
+        raise ImportError("There is no such file")
+    sys.path.insert(0, str(file.parent))
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
