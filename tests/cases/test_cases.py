@@ -228,6 +228,18 @@ def test_case_files_written_by_other_libraries_are_read_and_rewritten(vectors):
         }, file.name
 
 
+@pytest.mark.parametrize(("body", "hinted"), [(b"\xc0\x02", True), (b"case.json", True), (b'{"op": ', False)])
+def test_a_file_that_curl_spoilt_is_explained(body, hinted):
+    with pytest.raises(InvalidCase) as refusal:
+        cases.decode(memoryview(body), "application/x-www-form-urlencoded")
+    assert ("--data-binary @FILE" in refusal.value.message) == hinted
+
+
+def test_the_end_of_truncated_json_is_not_quoted():
+    with pytest.raises(InvalidCase, match="at its end"):
+        cases.decode(b'{"op": ')
+
+
 def test_cases_need_no_server():
     program = (
         "import sys, opverify.cases; sys.exit(bool({'fastapi', 'sqlalchemy', 'jax'} & set(sys.modules)))"

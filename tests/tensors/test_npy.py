@@ -45,6 +45,12 @@ def test_other_contents_are_refused(array, words):
         npy.read_npy(saved(np.save, array), "x")
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_is_not_called_damaged(dtype):
+    with pytest.raises(InvalidCase, match="float8"):
+        npy.read_npy(saved(np.save, np.ones(2, DTYPES[dtype])), "x")
+
+
 def test_every_truncation_is_refused():
     alone, archive = saved(np.save, X), saved(np.savez_compressed, x=X)
     for length in range(len(alone)):

@@ -12,6 +12,8 @@ from opverify.errors import InvalidCase
 from opverify.tensors import casefile, raw, text
 from opverify.tensors.limits import Allowance
 
+_CURL_DEFAULT = b"application/x-www-form-urlencoded"
+
 
 def decode(body: raw.Buffer, content_type: str = "", allowance: Allowance | None = None) -> Case:
     """Reads any of the encodings. Only multipart needs its type given, which `curl -d` gets wrong."""
@@ -22,7 +24,13 @@ def decode(body: raw.Buffer, content_type: str = "", allowance: Allowance | None
         return from_multipart(body, parameters.get(b"boundary", b""), allowance)
     if casefile.matches(body) or media_type.lower() == casefile.MEDIA_TYPE.encode():
         return from_case_file(body, allowance)
-    return from_json(body, allowance)
+    try:
+        return from_json(body, allowance)
+    except InvalidCase as error:
+        if media_type.lower() == _CURL_DEFAULT and error.field == "body" and body[:1] != b"{":
+            hint = " With curl, send a file as --data-binary @FILE, since -d spoils a case file."
+            raise type(error)(error.field, error.message + hint) from None
+        raise
 
 
 def from_json(body: raw.Buffer, allowance: Allowance | None = None) -> Case:

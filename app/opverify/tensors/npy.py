@@ -78,6 +78,8 @@ def _header(opening: raw.Buffer, path: str) -> tuple[Spec, bool, int]:
         read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
         shape, fortran, dtype = read(stream)
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError) as error:
+        if "'<f1'" in str(error):  # how numpy.save writes float8_e5m2, which numpy.load refuses too
+            raise InvalidCase(path, "is float8, which .npy cannot hold. Use a .safetensors file.") from None
         raise InvalidCase(path, f"is a damaged or truncated .npy file: {str(error)[:200]}.") from None
     if dtype.hasobject:
         raise InvalidCase(path, "holds pickled objects, which are never loaded. Save an array of numbers.")

@@ -30,7 +30,9 @@ def load(source: Buffer, path: str, allowance: Allowance | None = None) -> Any:
         raise
     except json.JSONDecodeError as error:
         found = error.doc[error.pos : error.pos + 20]
-        raise InvalidCase(path, f"is not valid JSON. {error}, at {found or 'its end'!r}.") from None
+        raise InvalidCase(
+            path, f"is not valid JSON. {error}, at {repr(found) if found else 'its end'}."
+        ) from None
     except RecursionError:
         raise InvalidCase(path, "is nested too deeply to be a case.") from None
     except ValueError as error:
