@@ -1,6 +1,7 @@
 """Refusals of a case, each naming the field, what arrived and what would be accepted."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
@@ -50,6 +51,17 @@ class StrictModel(BaseModel):
         return self.model_copy(update=changes)
 
 
+class Request(StrictModel):
+    """One in which null stands for a field that is left out, as many JSON writers have it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_null_as_absent(cls, fields: Any) -> Any:
+        if not isinstance(fields, Mapping):
+            return fields
+        return {name: value for name, value in fields.items() if value is not None}
+
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -65,7 +77,10 @@ def parse(model: type[Model], data: object, field: str = "") -> Model:
             raise type(cause)(_dotted([*path, cause.field]), cause.message) from None
         if error["type"] == "missing":
             raise InvalidCase(_dotted(path), "is required, but was not given.") from None
-        message = str(cause) if cause else f"got {reprlib.repr(error['input'])}. {error['msg']}."
+        wanted = re.sub(r" or instance of \w+", "", error["msg"]).replace(
+            "valid tuple", "list"
+        )  # in JSON's words
+        message = str(cause) if cause else f"got {reprlib.repr(error['input'])}. {wanted}."
         raise InvalidCase(_dotted(path), message) from None
 
 

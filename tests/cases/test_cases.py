@@ -245,3 +245,8 @@ def test_cases_need_no_server():
         "import sys, opverify.cases; sys.exit(bool({'fastapi', 'sqlalchemy', 'jax'} & set(sys.modules)))"
     )
     assert subprocess.call([sys.executable, "-c", program]) == 0
+
+
+def test_null_in_a_candidate_is_a_field_left_out():
+    mine = {"outputs": {"y": [-1]}, "gradients": None, "precision": None}
+    assert Case.of(op="neg", inputs={"x": [1]}, candidates={"mine": mine}).candidates["mine"].gradients == {}

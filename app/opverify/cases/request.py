@@ -3,9 +3,9 @@
 import reprlib
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from opverify.errors import StrictModel
+from opverify.errors import Request
 from opverify.judge.options import Options
 from opverify.numerics.precision import Precision
 from opverify.tensors.literal import Tensor
@@ -30,7 +30,7 @@ Name = Annotated[str, AfterValidator(_printable)]
 BackendName = Annotated[Name, AfterValidator(lambda name: name.strip().lower())]
 
 
-class Candidate(StrictModel):
+class Candidate(Request):
     """A result computed elsewhere. Only the tensors that it supplies are judged."""
 
     outputs: dict[str, Tensor] = Field({}, description="By the name of the output.")
@@ -38,7 +38,7 @@ class Candidate(StrictModel):
     precision: Precision = Precision()
 
 
-class CaseRequest(Options):
+class CaseRequest(Options, Request):
     """An op, its inputs, and the results to judge."""
 
     op: str
@@ -58,10 +58,3 @@ class CaseRequest(Options):
     candidates: dict[Name, Candidate] = Field({}, max_length=MAX_CANDIDATES)
     return_tensors: bool = Field(False, description="Add each backend's outputs and gradients to the answer.")
     store_case: bool = Field(False, description="Keep the case file even if the case passes.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _take_null_as_absent(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict):
-            return fields
-        return {name: value for name, value in fields.items() if value is not None}

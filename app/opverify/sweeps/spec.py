@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from opverify import ops
-from opverify.errors import InvalidCase, StrictModel, parse, unknown_name
+from opverify.errors import InvalidCase, Request, StrictModel, parse, unknown_name
 from opverify.numerics.precision import Precision
 from opverify.tensors.dtypes import dtype_name
 
@@ -96,7 +96,7 @@ def _sweepable(name: str) -> str:
     return op.name
 
 
-class SweepSpec(StrictModel):
+class SweepSpec(Request):
     """Which cases to try. All but `op` is optional, and whatever is left free is varied."""
 
     op: Annotated[str, AfterValidator(_sweepable)]
