@@ -77,9 +77,8 @@ def parse(model: type[Model], data: object, field: str = "") -> Model:
             raise type(cause)(_dotted([*path, cause.field]), cause.message) from None
         if error["type"] == "missing":
             raise InvalidCase(_dotted(path), "is required, but was not given.") from None
-        wanted = re.sub(r" or instance of \w+", "", error["msg"]).replace(
-            "valid tuple", "list"
-        )  # in JSON's words
+        # In JSON's words rather than Python's.
+        wanted = re.sub(r" or instance of \w+", "", error["msg"]).replace("valid tuple", "list")
         message = str(cause) if cause else f"got {reprlib.repr(error['input'])}. {wanted}."
         raise InvalidCase(_dotted(path), message) from None
 
