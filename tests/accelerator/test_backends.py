@@ -16,9 +16,9 @@ CASES_PER_OP = 36
 LIBRARY_FAULTS = {
     "jax:gpu": {},
     "torch:cuda": {
-        "attention": {"masked_row_not_zero"},
+        "attention": {"masked_row_not_zero", "mask_value_too_small"},
         "avg_pool": {"padding_misplaced", "index_off_by_one"},
-        "cumsum": {"narrow_accumulator"},
+        "cumsum": {"narrow_accumulator", "constant_factor"},  # equal terms make its narrow sums drift
         "group_norm": {"error"},
         **{op: {"intermediate_overflow"} for op in ("lrn", "cross_entropy", "rsqrt", "div", "pow")},
     },

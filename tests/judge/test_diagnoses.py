@@ -137,3 +137,11 @@ def test_an_infinity_in_float16_is_put_down_to_overflow_before_any_other_fault()
     assert cause(call, np.full((2, 3), np.inf)) == "intermediate_overflow"
     call = ops.prepare("log", {}, {"x": np.float16([1e-5, 1])}, {"y": np.float16([0.01, 1])})
     assert cause(call, x=[np.inf, 1]) == "intermediate_overflow"
+
+
+def test_any_values_in_a_fully_masked_row_are_called_that():
+    shapes = {**dict.fromkeys("qkv", (1, 2, 4, 8)), "mask": np.tri(4, k=-1, dtype=bool)}
+    call = make("attention", {}, shapes, gradients=False)
+    y = truth(call)
+    y[:, :, 0] = normal(2, 8, seed=7)
+    assert cause(call, y) == "masked_row_not_zero"

@@ -293,3 +293,9 @@ def test_one_winner_may_gather_the_gradients_of_many_windows():
     dx = np.zeros_like(x)
     dx[:, 3] = np.cumsum(upstream, 1)[:, -1]
     assert verdict(ops.prepare("max_pool", attrs, {"x": x}, {"y": upstream}), x=dx) == "pass"
+
+
+def test_a_library_function_may_err_alike_over_a_narrow_range():
+    x, dy = normal(1000, mean=1000, spread=0.01), normal(1000, seed=1)
+    y = 1 / np.sqrt(wide(x)) * (1 + 2 * 2.0**-24)
+    assert verdict(ops.prepare("rsqrt", {}, {"x": x}, {"y": dy}), y, x=-0.5 * dy * y**3) == "pass"

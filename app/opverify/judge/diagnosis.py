@@ -95,7 +95,7 @@ def _reproduced(
 def _best(ranked: Sequence[tuple[float, Diagnosis]]) -> list[Diagnosis]:
     """Faults that fit about equally well keep their order, in which the likelier comes first."""
     least = min((misfit for misfit, _ in ranked), default=0)
-    best = [diagnosis for misfit, diagnosis in ranked if misfit <= 1.05 * least + 1e-6]
+    best = [diagnosis for misfit, diagnosis in ranked if misfit <= 1.25 * least + 1e-6]
     # Many faults give zeros or infinities on some inputs. An overflow, or the plain fact, is the safer guess.
     return sorted(best, key=lambda d: {"intermediate_overflow": 0, "zeros": 1}.get(d.cause, 2))
 

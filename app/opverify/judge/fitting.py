@@ -97,22 +97,24 @@ class Residual:
         """How many times the error holds `pattern`, by least squares."""
         return float(np.sum((self.actual - self.target.value) * self._weights(pattern)))
 
-    def stands_out(self, pattern: Array) -> bool:
+    def stands_out(self, pattern: Array, significance: float = SIGNIFICANCE) -> bool:
         """Whether the error holds far more of `pattern` than chance, or an emulated kernel, puts there."""
         amount = abs(self.amount(pattern))
         # Equal values err alike, so each counts once.
         values = self._expectation.rounding.compute.round(self.target.value)
         _, which, copies = np.unique(values, return_inverse=True, return_counts=True)
-        if not amount * math.sqrt(np.sum(np.square(pattern / self._unit) / copies[which])) > SIGNIFICANCE / 2:
+        if not amount * math.sqrt(np.sum(np.square(pattern / self._unit) / copies[which])) > significance / 2:
             return False
-        return amount > SIGNIFICANCE * rms(np.sum(self._run_errors * self._weights(pattern), axis=1))
+        return amount > significance * rms(np.sum(self._run_errors * self._weights(pattern), axis=1))
 
     def convicts(self, fault: Fault, faulty: Array) -> bool:
         remaining, pattern = self.remaining(faulty), faulty - self.target.value
         if not remaining <= EXPLAINED:
             return False
         if remaining <= REPRODUCED and self._has_its_bits(faulty, each_apart=fault.spoil is not None):
-            return True
+            # In float32 no run has any kernel's bits, so there the runs must rule the pattern out by its
+            # size.
+            return not self._expectation.rounding.is_wide or self.stands_out(pattern, SIGNIFICANCE / 2)
         return 0.7 < self.amount(pattern) < 1.4 and self.stands_out(pattern)
 
     def _has_its_bits(self, faulty: Array, each_apart: bool) -> bool:

@@ -78,7 +78,7 @@ def _scaled(failure: Failure) -> Iterator[Symptom]:
     factor = float(np.sum(actual / scale * (expected / scale)) / np.sum(np.square(expected / scale)))
     if factor and failure.is_explained_by(failure.target.value * factor):
         simple = Fraction(factor).limit_denominator(4096 if abs(factor) < 0.5 else 1)
-        shown = str(simple) if math.isclose(simple, factor, rel_tol=failure.roundoff) else f"{factor:.6g}"
+        shown = str(simple) if math.isclose(simple, factor, rel_tol=failure.roundoff) else f"{factor:.7g}"
         yield (
             "constant_factor",
             f"The result is {shown} times the reference{': its sign is flipped' if shown == '-1' else ''}.",
@@ -177,6 +177,13 @@ def _row_factors(failure: Failure) -> Iterator[Symptom]:
         )
 
 
+def _masked_rows(failure: Failure) -> Iterator[Symptom]:
+    if failure.call.op == "attention" and failure.path == "outputs.y":
+        dead = ~failure.target.value.reshape(failure.shape).any(-1, keepdims=True)
+        if (dead | ~failure.wrong.reshape(failure.shape)).all():
+            yield "masked_row_not_zero", "Rows with every key masked are not zeros; all the others are right."
+
+
 def _lost_in_time(failure: Failure) -> Iterator[Symptom]:
     if failure.call.op != "rnn" or failure.path != "gradients.x":
         return
@@ -195,7 +202,7 @@ def exact_symptom(failure: Failure) -> Symptom | None:
 
 def loose_symptom(failure: Failure) -> Symptom | None:
     """One that only says what kind of step is wrong."""
-    return _first(failure, _approximated, _row_factors, _lost_in_time)
+    return _first(failure, _approximated, _row_factors, _masked_rows, _lost_in_time)
 
 
 def _first(failure: Failure, *tests: Callable[[Failure], Iterator[Symptom]]) -> Symptom | None:

@@ -13,7 +13,7 @@ from opverify.numerics.precision import FORMATS, Format
 from opverify.tensors.dtypes import Array, DType, blocks
 
 MAX_Z = 6.0
-RMS_Z = 1.2
+RMS_Z = 1.0
 """The limit on the root mean square of z, where errors are many and independent."""
 SAMPLE = 2**14
 """Elements that the tests of a whole tensor look at."""

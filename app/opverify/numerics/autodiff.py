@@ -52,7 +52,7 @@ RULES: dict[str, Rule] = {
     "log": lambda g, y, x: [g / x],
     "log1p": lambda g, y, x: [g / (x + 1.0)],
     "relu": lambda g, y, x: [f.gate(g, x)],
-    "rsqrt": lambda g, y, x: [g * (-0.5 * (y / x))],
+    "rsqrt": lambda g, y, x: [g * (-0.5 * (y * f.square(y)))],
     "sigmoid": lambda g, y, x: [g * (y * (1.0 - y))],
     "softplus": lambda g, y, x: [g * f.sigmoid(x)],
     "sqrt": lambda g, y, x: [g / (2.0 * y)],

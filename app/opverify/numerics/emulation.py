@@ -66,7 +66,10 @@ class Emulation(Plain):
                 granted = self._per_run(y) * _finite(args[1]) * self._normal(args[1])
                 return np.asarray(y + granted * (format.roundoff / 2))
             case _ if primitive in FUNCTIONS or primitive == "pow":
-                error = self.rounding.function_error * self._normal(y)
+                # Over a narrow range of arguments, a function's error is much the same for all of them.
+                error = (
+                    self.rounding.function_error * (self._normal(y) + self._shared_normal(y)) / math.sqrt(2)
+                )
                 if primitive == "pow":  # a rounded exponent errs alike for every element
                     error += (
                         _finite(np.log(np.abs(y)))

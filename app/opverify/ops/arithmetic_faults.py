@@ -94,7 +94,7 @@ def wrong_functions(call: Call) -> Iterator[Fault]:
         explanation = "NaN is dropped by a maximum, minimum or relu instead of propagating."
         yield Fault("nan_dropped", explanation, "NaN among the inputs", arithmetic=faulty.dropping_nan)
     if program.uses("exp", "softmax", "sigmoid") and not program.has_feedback:
-        for log2e in (1.0, 1.44, 1.442, 1.443, 1.4427):
+        for log2e in (1.0, 1.44, 1.442, 1.443, 1.4427, 1.4423828125, 1.4453125):
             explanation = f"exp is taken as exp2(x·{log2e:g}), but log2 e is 1.442695."
             arithmetic = partial(faulty.short_log2e, log2e)
             yield Fault("log2e_wrong", explanation, "arguments of 5 or more", arithmetic=arithmetic)

@@ -135,6 +135,10 @@ def _mask_faults(attrs: Attrs, inputs: Inputs) -> Iterator[Fault]:
         masked,
         Steps(hide=partial(_replaced, 0.0)),
     )
+    explanation = (
+        "Masks, the causal one too, are a finite penalty, so a row with every key masked sees them all."
+    )
+    yield _varied("masked_row_not_zero", explanation, dead, Steps(hide=partial(_penalised, 65504.0)))
     for penalty in (10.0, 100.0, 1e4):
         for wrong, hide in (
             (f"lowered by {penalty:g}", partial(_penalised, penalty)),

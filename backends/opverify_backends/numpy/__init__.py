@@ -13,8 +13,8 @@ from opverify.numerics.precision import Precision
 class NumpyBackend:
     def describe(self) -> Description:
         return Description(
-            about="The reference's own definitions, evaluated in float32 (float64 for float64) and rounded once. "
-            "It shows what plain rounding does, but is no independent witness.",
+            about="The reference's own definitions, evaluated in float32 (float64 for float64) and rounded "
+            "once. It shows what plain rounding does, but is no independent witness.",
             version=np.__version__,
             device="cpu",
             ops=list(ops.CATALOGUE),
