@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opverify.backend import Call
-from opverify.judge.target import Target, sample
+from opverify.judge.target import Target, sample, widened
 from opverify.numerics.emulation import Emulation
 from opverify.numerics.envelope import Envelope, Noisy
 from opverify.numerics.faulty import Narrowed
@@ -182,9 +182,14 @@ class Expectation:
         mean_squares = np.mean(np.square(np.nan_to_num(errors / deviation[sample(variance.size)])), axis=1)
         # Over n independent errors of unit variance, the mean square varies by 2/n.
         spread = float(np.var(mean_squares))
-        return dataclasses.replace(
-            target, deviation=deviation, independent=2 / spread if spread else math.inf
-        )
+        independent = min(2 / spread if spread else math.inf, self._distinct_pairs)
+        return dataclasses.replace(target, deviation=deviation, independent=independent)
+
+    @cached_property
+    def _distinct_pairs(self) -> int:
+        """A step errs alike on equal operands, so few distinct inputs mean few independent errors."""
+        x = self.call.first_input.reshape(-1)
+        return len(np.unique(widened(x[sample(x.size)]))) ** 2
 
     @staticmethod
     def _pooled(variance: Array, target: Target, width: int) -> Array:
